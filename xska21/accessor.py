@@ -1,0 +1,37 @@
+"""``ds.ska.*``: the verbs as methods of Datasets, DataArrays and DataTrees."""
+
+from collections.abc import Callable
+from importlib import import_module
+from types import MethodType
+from typing import Any
+
+import xarray as xr
+
+
+class _Forward:
+    """A method that is the top-level function of the same name, imported at first use."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, accessor: "Accessor | None", owner: type) -> Callable[..., Any]:
+        function = getattr(import_module("xska21"), self.name)
+        return function if accessor is None else MethodType(function, accessor._data)
+
+
+@xr.register_dataset_accessor("ska")
+@xr.register_dataarray_accessor("ska")
+@xr.register_datatree_accessor("ska")
+class Accessor:
+    """``data.ska.verb(...)`` is ``xska21.verb(data, ...)``."""
+
+    def __init__(self, data: xr.Dataset | xr.DataArray | xr.DataTree) -> None:
+        self._data = data
+
+    flag = _Forward()
+    clean = _Forward()
+    pspec = _Forward()
+    transfer_function = _Forward()
+    sky_positions = _Forward()
+    plot = _Forward()
+    save = _Forward()

@@ -1,0 +1,1 @@
+"""The data model, units, array back end, chunk patterns, method registry and provenance."""

@@ -1,0 +1,97 @@
+"""One body for NumPy and CuPy: namespaces, copies between host and device, and FFTs."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import ducc0
+import numpy as np
+import xarray as xr
+from array_api_compat import is_cupy_array, is_dask_array
+
+from xska21.core.errors import InputError
+from xska21.core.threads import thread_count
+
+#: A NumPy or CuPy array.
+Array: TypeAlias = Any
+
+
+def namespace(array: Array) -> Any:
+    """The NumPy-like module that holds ``array``, or the chunks of a dask array."""
+    if is_dask_array(array):
+        return namespace(array._meta)
+    if is_cupy_array(array):
+        import cupy
+
+        return cupy
+    return array.__array_namespace__()
+
+
+def on_host(array: Array) -> bool:
+    """Whether ``array`` lives in main memory."""
+    return namespace(array) is np
+
+
+def to_host(array: Array) -> Array:
+    """``array`` in main memory. Every copy from a device goes through here."""
+    if on_host(array):
+        return array
+    if is_dask_array(array):
+        return array.map_blocks(to_host, meta=np.empty((0,) * array.ndim, array.dtype))
+    return array.get()
+
+
+def beside(array: Array, other: Array) -> Array:
+    """``array`` on the device that holds ``other``. Every copy to a device goes through here."""
+    if namespace(array) is namespace(other):
+        return array
+    if is_dask_array(array):
+        target = other._meta if is_dask_array(other) else namespace(other).empty(0)
+        return array.map_blocks(_Mover(target), meta=beside(array._meta, other))
+    return namespace(other).asarray(to_host(array))
+
+
+class _Mover:
+    def __init__(self, target: Array) -> None:
+        self.target = target
+
+    def __call__(self, array: Array) -> Array:
+        return beside(array, self.target)
+
+
+def dataset_to_host(ds: xr.Dataset) -> xr.Dataset:
+    """``ds`` with its data in main memory, lazily if it is lazy."""
+    return ds.copy(data={name: to_host(values.data) for name, values in ds.data_vars.items()})
+
+
+def dataset_to_gpu(ds: xr.Dataset) -> xr.Dataset:
+    """``ds`` with its data on the GPU, lazily if it is lazy."""
+    try:
+        import cupy
+    except ImportError:
+        raise InputError('CuPy is not installed; run: pip install "xska21[gpu]"') from None
+    if not cupy.is_available():
+        raise InputError("CuPy finds no GPU on this machine; run on the CPU instead")
+    gpu = cupy.empty(0)
+    return ds.copy(data={name: beside(values.data, gpu) for name, values in ds.data_vars.items()})
+
+
+def rfftn(array: Array, axes: Sequence[int]) -> Array:
+    """Unnormalised transform of a real array; the last of ``axes`` is halved."""
+    if on_host(array):
+        return ducc0.fft.r2c(array, axes=axes, nthreads=thread_count())
+    return namespace(array).fft.rfftn(array, axes=axes)
+
+
+def irfftn(array: Array, shape: Sequence[int]) -> Array:
+    """Unnormalised inverse of `rfftn` over the last axes. It may overwrite ``array``."""
+    axes = tuple(range(array.ndim - len(shape), array.ndim))
+    if on_host(array):
+        return ducc0.fft.c2r(
+            array,
+            axes=axes,
+            lastsize=shape[-1],
+            forward=False,
+            nthreads=thread_count(),
+            allow_overwriting_input=True,
+        )
+    return namespace(array).fft.irfftn(array, s=tuple(shape), axes=axes, norm="forward")

@@ -1,0 +1,168 @@
+"""The "solve" of reduce, solve, apply: one call that runs at once or joins a dask graph."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, TypeAlias
+from uuid import uuid4
+
+import dask
+import dask.array as da
+import numpy as np
+import xarray as xr
+from dask._task_spec import convert_legacy_graph
+from dask.base import is_dask_collection
+from dask.core import flatten
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Alias, DataNode, Task, TaskRef
+from dask.utils import funcname
+from numpy.typing import DTypeLike
+
+from xska21.core.backend import Array, beside, namespace
+from xska21.core.threads import as_task, in_parallel, serial_blas
+
+#: A small result, or the `Delayed` that will become it.
+Solution: TypeAlias = Any
+
+_SOLVED = "solved-"
+
+
+def solution_name(function: Callable[..., Any]) -> str:
+    """A fresh name for tasks whose results `after` reuses and never recomputes."""
+    return f"{_SOLVED}{funcname(function).strip('_')}-{uuid4().hex}"
+
+
+def solve(function: Callable[..., Any], *args: Any) -> Solution:
+    """``function(*args)``: now if every argument is in memory, otherwise as one task.
+
+    Lazy arguments (solutions, dask arrays, Datasets) reach the function whole and computed.
+    """
+    if not any(map(is_dask_collection, args)):
+        with serial_blas():
+            return function(*args)
+    name = solution_name(function)
+    references, collections = refer_to(args)
+    task = Task(name, as_task, function, *references)
+    return Delayed(name, HighLevelGraph.from_collections(name, {name: task}, collections))
+
+
+def solve_each(function: Callable[..., Any], items: Sequence[Any], *args: Any) -> list[Solution]:
+    """``function(item, *args)`` for every item, in parallel."""
+    if any(map(is_dask_collection, args)):
+        return [solve(function, item, *args) for item in items]
+    return in_parallel(lambda item: function(item, *args), items)
+
+
+def refer_to(args: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    """Task arguments that stand for ``args``, and the dask collections that they need."""
+    collections: list[Any] = []
+
+    def refer(arg: Any) -> Any:
+        if not is_dask_collection(arg):
+            return arg
+        if isinstance(arg, xr.Dataset):
+            lazy = {k: (v.dims, v.attrs) for k, v in arg.data_vars.items() if v.chunks is not None}
+            arrays = [refer(arg[name].data) for name in lazy]
+            return Task(None, _assemble, arg.drop_vars(lazy).compute(), lazy, *arrays)
+        if isinstance(arg, da.Array):
+            arg = arg.rechunk(-1, method="tasks")
+        collections.append(arg)
+        return TaskRef(next(flatten(arg.__dask_keys__())))
+
+    return [refer(arg) for arg in args], collections
+
+
+def _assemble(rest: xr.Dataset, labels: Mapping[Hashable, Any], *arrays: Array) -> xr.Dataset:
+    pairs = zip(labels.items(), arrays, strict=True)
+    return rest.assign({name: (dims, array, attrs) for (name, (dims, attrs)), array in pairs})
+
+
+def part_of(
+    solution: Solution, name: str, shape: Sequence[int], like: Array, dtype: DTypeLike = float
+) -> Array:
+    """The attribute ``name`` of a solution, as an array on the device of ``like``."""
+    target = namespace(like).empty((0,) * len(shape), dtype)
+    part = solve(_extract, solution, name, tuple(shape), target)
+    if not isinstance(part, Delayed):
+        return part
+    return da.from_delayed(part, tuple(shape), dtype=target.dtype, meta=target)
+
+
+def _extract(solution: Any, name: str, shape: tuple[int, ...], target: Array) -> Array:
+    return beside(np.asarray(getattr(solution, name), target.dtype).reshape(shape), target)
+
+
+def after(ds: xr.Dataset, *solutions: Solution) -> xr.Dataset:
+    """``ds``, read afresh once the solutions are known.
+
+    Two passes that share dask keys keep every chunk in memory from the first to the second.
+    Here the tasks behind ``ds`` are copied under new keys, back to earlier solutions, and the
+    first of them wait. The copy is a plain graph, so slicing or rechunking cannot undo it.
+    """
+    _, awaited = refer_to(solutions)
+    arrays = {name: values.data for name, values in ds.data_vars.items() if values.chunks}
+    if not (awaited and arrays):
+        return ds
+    token = uuid4().hex
+    gate = f"{_SOLVED}gate-{token}"
+    signal = Task(gate, _ignore, *[TaskRef(next(flatten(c.__dask_keys__()))) for c in awaited])
+    opened = Delayed(gate, HighLevelGraph.from_collections(gate, {gate: signal}, awaited))
+    copies, renamed = _copy_tasks(list(arrays.values()), gate, token)
+    layer = f"reread-{token}"
+    graph = HighLevelGraph.from_collections(layer, copies, [*arrays.values(), opened])
+    return ds.assign(
+        {
+            name: ds[name].variable.copy(deep=False, data=_aliased(array, renamed, graph, layer))
+            for name, array in arrays.items()
+        }
+    )
+
+
+def _copy_tasks(
+    arrays: list[da.Array], gate: str, token: str
+) -> tuple[dict[Any, Any], dict[Any, Any]]:
+    """Copies of the tasks behind ``arrays``, and the new key of each old one."""
+    wanted = list(flatten([array.__dask_keys__() for array in arrays]))
+    merged = HighLevelGraph.merge(*[array.dask for array in arrays]).cull(set(wanted))
+    graph = convert_legacy_graph(merged.to_dict())
+    renamed: dict[Any, Any] = {}
+    while wanted:
+        key = wanted.pop()
+        name, *index = key if isinstance(key, tuple) else (key,)
+        if key not in renamed and _worth_repeating(str(name), graph.get(key)):
+            new_name = f"{dask.utils.key_split(name)}-{dask.base.tokenize(name)[:8]}{token[:24]}"
+            renamed[key] = (new_name, *index) if index else new_name
+            wanted.extend(graph[key].dependencies)
+    copies = {}
+    for key, new_key in renamed.items():
+        node = graph[key]
+        copy = node.substitute(renamed, key=new_key)
+        if isinstance(node, Task) and renamed.keys().isdisjoint(node.dependencies):
+            copy = Task(new_key, _first, copy, TaskRef(gate))
+        copies[new_key] = copy
+    return copies, renamed
+
+
+def _worth_repeating(name: str, node: Any) -> bool:
+    # Data held in the graph or on workers costs nothing to share, and a shuffle cannot run twice.
+    computed = isinstance(node, Task | Alias) and not isinstance(node, DataNode)
+    return computed and not name.startswith((_SOLVED, "rechunk-p2p"))
+
+
+def _aliased(
+    array: da.Array, renamed: Mapping[Any, Any], graph: HighLevelGraph, layer: str
+) -> da.Array:
+    name = f"again-{uuid4().hex}"
+    aliases = {
+        (name, *key[1:]): Alias((name, *key[1:]), renamed.get(key, key))
+        for key in flatten(array.__dask_keys__())
+    }
+    whole = HighLevelGraph({**graph.layers, name: aliases}, {**graph.dependencies, name: {layer}})
+    return da.Array(whole, name, array.chunks, meta=array._meta)
+
+
+def _ignore(*_: Any) -> None:
+    return None
+
+
+def _first(value: Any, _: Any) -> Any:
+    return value

@@ -1,0 +1,137 @@
+"""The kinds of data, their dimensions, and the checks that every verb makes on them."""
+
+from collections.abc import Hashable
+from typing import Literal, TypeAlias
+
+import numpy as np
+import xarray as xr
+
+from xska21.core.block import Block
+from xska21.core.errors import InputError
+from xska21.core.units import checked_frequency
+
+Kind: TypeAlias = Literal["flat", "healpix", "box", "scan", "spectrum", "transfer"]
+
+CUBES: tuple[Kind, ...] = ("flat", "healpix")
+
+#: The main variable of each kind of measurement, and the dimensions that verbs work along.
+LAYOUTS: dict[Kind, tuple[str, tuple[str, ...]]] = {
+    "flat": ("SKY", ("frequency", "y", "x")),
+    "healpix": ("SKY", ("frequency", "cell")),
+    "box": ("SKY", ("x", "y", "z")),
+    "scan": ("SPECTRUM", ("time", "antenna_name", "frequency")),
+}
+
+NOUNS: dict[Kind, str] = {
+    "flat": "flat cube",
+    "healpix": "HEALPix cube",
+    "box": "box",
+    "scan": "scan",
+    "spectrum": "power spectrum",
+    "transfer": "transfer function",
+}
+
+_COMPANIONS = ("WEIGHT", "FLAG")
+
+
+def kind_of(ds: xr.Dataset) -> Kind | None:
+    """The kind of data that ``ds`` holds, if it is one of ours."""
+    for kind, (name, dims) in LAYOUTS.items():
+        if name in ds and set(dims) <= set(ds[name].dims):
+            return kind
+    if "power" in ds:
+        return "spectrum"
+    return "transfer" if "transfer" in ds else None
+
+
+def as_dataset(data: xr.Dataset | xr.DataArray) -> xr.Dataset:
+    """A Dataset as it is; a DataArray as the main variable of one."""
+    if isinstance(data, xr.Dataset):
+        return data
+    if not isinstance(data, xr.DataArray):
+        raise InputError(
+            f"expected xarray data, not {type(data).__name__}; wrap an array with xs.cube or xs.box"
+        )
+    name = next((n for n, dims in LAYOUTS.values() if set(dims) <= set(data.dims)), data.name)
+    ds = data.to_dataset(name=name or "SKY", promote_attrs=False)
+    ds = ds.reset_coords([name for name in _COMPANIONS if name in ds.coords])
+    return ds.assign_attrs({key: data.attrs[key] for key in ("history",) if key in data.attrs})
+
+
+def as_dataarray(ds: xr.Dataset, name: str) -> xr.DataArray:
+    """The variable ``name``, with weights and flags as coordinates: undoes `as_dataset`."""
+    array = ds.set_coords([name for name in _COMPANIONS if name in ds])[name]
+    return array.assign_attrs(history=ds.attrs["history"])
+
+
+def checked(ds: xr.Dataset, verb: str, kinds: tuple[Kind, ...]) -> xr.Dataset:
+    """``ds`` in the types that kernels expect, once its metadata are seen to suit ``verb``."""
+    kind = kind_of(ds)
+    if kind not in kinds:
+        wanted = " or ".join(NOUNS[kind] for kind in kinds)
+        found = f"a {NOUNS[kind]}" if kind else f"data with dimensions {tuple(ds.dims)}"
+        raise InputError(f"{verb} needs a {wanted}, not {found}; see xs.open, xs.cube and xs.box")
+    name, dims = LAYOUTS[kind]
+    if lazy := {key: coord.variable.compute() for key, coord in ds.coords.items() if coord.chunks is not None}:
+        ds = ds.assign_coords(lazy)
+    for dim in dims:
+        _check_coordinate(ds, dim)
+    if ds[name].dtype.kind not in "fiu":
+        raise InputError(f"{name} holds {ds[name].dtype} values; {verb} needs real numbers")
+    for companion in _COMPANIONS:
+        if companion in ds and not set(ds[companion].dims) <= set(ds[name].dims):
+            raise InputError(f"{companion} has a dimension that {name} lacks; select along it")
+    dtypes = {key: storage_dtype(ds[key].dtype) for key in (name, "WEIGHT") if key in ds}
+    dtypes |= {"FLAG": np.dtype(bool)} if "FLAG" in ds else {}
+    return ds.assign({k: ds[k].astype(dtype) for k, dtype in dtypes.items() if ds[k].dtype != dtype})
+
+
+def _check_coordinate(ds: xr.Dataset, dim: str) -> None:
+    name = "cell_ids" if dim == "cell" else dim
+    if name not in ds.coords:
+        raise InputError(f"the data have no {name} coordinate; build them with xs.cube or xs.box")
+    if not ds.sizes[dim]:
+        raise InputError(f"the data are empty along {dim}; check the limits of the selection")
+    if dim == "frequency":
+        checked_frequency(ds.frequency.values)
+
+
+def storage_dtype(dtype: np.dtype) -> np.dtype:
+    """Native float32 for data that are no more precise than that, otherwise float64."""
+    return np.dtype(np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64)
+
+
+def pixel_dims(sky: xr.DataArray) -> tuple[Hashable, ...]:
+    """The dimensions across the sky, in the array's own order."""
+    return tuple(dim for dim in sky.dims if dim in ("y", "x", "cell"))
+
+
+def extra_dims(ds: xr.Dataset) -> list[Hashable]:
+    """Dimensions of the main variable that verbs loop over."""
+    kind = kind_of(ds)
+    if kind not in LAYOUTS:
+        return []
+    name, dims = LAYOUTS[kind]
+    return [dim for dim in ds[name].dims if dim not in dims]
+
+
+def measured(ds: xr.Dataset) -> xr.Dataset:
+    """``SKY`` with its weights and flags, and no other data."""
+    return ds[[name for name in ("SKY", *_COMPANIONS) if name in ds]]
+
+
+def as_block(ds: xr.Dataset, dims: tuple[Hashable, ...]) -> Block:
+    """The plain arrays of an in-memory cube or box, with axes in the order ``dims``."""
+    names = ("SKY", *_COMPANIONS)
+    return Block(*(ds[name].variable.set_dims(dims).data if name in ds else None for name in names))
+
+
+def ascending(ds: xr.Dataset) -> xr.Dataset:
+    """``ds`` with its axes in ascending order; a view where an axis only needs reversing."""
+    order: dict[Hashable, slice | np.ndarray] = {}
+    for dim in {"frequency", "x", "y", "z", "cell"} & set(ds.dims):
+        values = ds["cell_ids" if dim == "cell" else dim].values
+        steps = np.diff(values)
+        if (steps < 0).any():
+            order[dim] = slice(None, None, -1) if (steps < 0).all() else values.argsort()
+    return ds.isel(order)

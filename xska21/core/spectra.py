@@ -1,0 +1,262 @@
+"""The "reduce" and "apply" of reduce, solve, apply, over blocks of whole spectra.
+
+A kernel takes a `Block` and the solutions that it needs. In memory the blocks are cache-sized
+tiles on the thread pool; on dask each chunk is cut into the same tiles inside its task.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from itertools import product
+from operator import getitem
+from typing import Any, TypeVar
+from uuid import uuid4
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+from dask.base import is_dask_collection
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task, TaskRef
+from dask.utils import funcname
+from numpy.typing import DTypeLike
+
+from xska21.core.backend import Array, beside, namespace, on_host
+from xska21.core.block import Block
+from xska21.core.graph import Solution, after, refer_to, solution_name
+from xska21.core.model import measured, pixel_dims
+from xska21.core.threads import as_task, in_parallel, shares, thread_count
+
+Result = TypeVar("Result")
+
+_TILE_VALUES = 2**20
+_DEVICE_TILE_VALUES = 2**26
+_CHUNK_BYTES = 2**26
+_FAN_IN = 4
+
+
+def tiles(block: Block) -> list[slice]:
+    """Runs of pixels whose temporaries stay in cache, or fill a GPU."""
+    size = _TILE_VALUES if on_host(block.values) else _DEVICE_TILE_VALUES
+    return shares(block.values.shape[-1], math.ceil(block.values.size / size))
+
+
+def spectral_chunks(sky: xr.DataArray, stored: Mapping[Hashable, int]) -> dict[Hashable, int]:
+    """Chunks of whole spectra, of a size that suits a small worker.
+
+    They are multiples of the ``stored`` chunks where those fit, and otherwise slabs.
+    """
+    dims = pixel_dims(sky)
+    room = max(1, _CHUNK_BYTES // (sky.sizes["frequency"] * sky.dtype.itemsize))
+    unit = {dim: stored.get(dim, 1) for dim in dims}
+    if math.prod(unit.values()) > 2 * room:
+        unit = dict.fromkeys(dims, 1)
+    chunks = dict.fromkeys(sky.dims, 1) | {"frequency": sky.sizes["frequency"]}
+    count = max(1, room // math.prod(unit.values()))
+    for dim in reversed(dims):
+        chunks[dim] = min(sky.sizes[dim], unit[dim] * count)
+        count = max(1, count // math.ceil(sky.sizes[dim] / unit[dim]))
+    return chunks
+
+
+def reduce_spectra(
+    cube: xr.Dataset,
+    kernel: Callable[..., Result],
+    combine: Callable[[Result, Result], Result],
+    *solutions: Solution,
+    tiled: bool = True,
+) -> Solution:
+    """``kernel(block, *solutions)`` of every block, folded with ``combine``.
+
+    With ``tiled=False`` the kernel gets whole chunks, with the positions of their pixels.
+    """
+    layout = _Layout(after(_aligned(measured(cube)), *solutions))
+    run = functools.partial(_reduce_tiles, kernel, combine) if tiled else kernel
+    if not layout.lazy:
+        return run(layout.block(placed=not tiled), *_computed(solutions))
+    references, collections = refer_to(solutions)
+    name = f"{funcname(kernel).strip('_')}-{uuid4().hex}"
+    tasks = {
+        (name, number): Task((name, number), as_task, run, block, *references)
+        for number, block in enumerate(layout.block_tasks(placed=not tiled).values())
+    }
+    result = _add_tree(tasks, combine)
+    graph = HighLevelGraph.from_collections(result, tasks, layout.collections + collections)
+    return Delayed(result, graph)
+
+
+def map_spectra(
+    cube: xr.Dataset,
+    kernel: Callable[..., None],
+    *solutions: Solution,
+    outputs: Mapping[str, DTypeLike],
+) -> xr.Dataset:
+    """``cube`` with the ``outputs`` that ``kernel(block, *solutions, *out)`` fills in."""
+    cube = after(_aligned(cube), *solutions)
+    layout = _Layout(cube)
+    dtypes = list(outputs.values())
+    if layout.lazy:
+        arrays = _map_chunks(layout, kernel, dtypes, solutions)
+    else:
+        arrays = _map_tiles(kernel, dtypes, layout.sky.shape, layout.block(), *_computed(solutions))
+    return cube.assign(
+        {
+            name: xr.Variable(layout.dims, array).transpose(*cube.SKY.dims)
+            for name, array in zip(outputs, arrays, strict=True)
+        }
+    )
+
+
+def _computed(solutions: Sequence[Solution]) -> list[Any]:
+    return [item.compute() if is_dask_collection(item) else item for item in solutions]
+
+
+def _aligned(cube: xr.Dataset) -> xr.Dataset:
+    """``cube`` with its values, weights and flags in the same chunks of whole spectra."""
+    arrays = measured(cube)
+    if not is_dask_collection(arrays):
+        return cube
+    chunks: dict[Hashable, Any] = dict(cube.SKY.variable.chunksizes)
+    if len(chunks.get("frequency", ())) != 1:
+        chunks = spectral_chunks(cube.SKY, {dim: max(sizes) for dim, sizes in chunks.items()})
+    return cube.assign(
+        {
+            name: values.variable.chunk({dim: chunks[dim] for dim in values.dims})
+            for name, values in arrays.data_vars.items()
+        }
+    )
+
+
+class _Layout:
+    """The arrays of a cube with frequency first, and a length-one axis for each omitted one."""
+
+    def __init__(self, cube: xr.Dataset) -> None:
+        self.dims = ("frequency", *pixel_dims(cube.SKY))
+        self.arrays = [
+            cube[name].variable.set_dims(self.dims).data if name in cube else None
+            for name in ("SKY", "WEIGHT", "FLAG")
+        ]
+        self.sky = self.arrays[0]
+        self.lazy = isinstance(self.sky, da.Array)
+        self.collections = [array for array in self.arrays if isinstance(array, da.Array)]
+        self._cube = cube
+
+    def _positions(self) -> list[np.ndarray]:
+        """Per axis, the term that each index adds to the position of a pixel."""
+        if "cell" in self.dims:
+            return [self._cube.cell_ids.values]
+        strides = {"y": self._cube.sizes["x"], "x": 1}
+        return [
+            self._cube[dim].values.argsort().argsort() * strides[str(dim)] for dim in self.dims[1:]
+        ]
+
+    def block(self, *, placed: bool = False) -> Block:
+        return _flatten(*self.arrays, *(self._positions() if placed else ()))
+
+    def block_tasks(self, *, placed: bool = False) -> dict[tuple[int, ...], Task]:
+        def refer(array: da.Array | None, index: tuple[int, ...]) -> TaskRef | None:
+            if array is None:
+                return None
+            return TaskRef((array.name, *(i % n for i, n in zip(index, array.numblocks))))  # noqa: B905
+
+        terms = [
+            np.split(term, np.cumsum(sizes)[:-1])
+            for term, sizes in zip(self._positions() if placed else (), self.sky.chunks[1:])  # noqa: B905
+        ]
+        return {
+            index: Task(
+                None,
+                _flatten,
+                *(refer(array, index) for array in self.arrays),
+                *(term[i] for term, i in zip(terms, index[1:], strict=False)),
+            )
+            for index in product(*map(range, self.sky.numblocks))
+        }
+
+
+def _flatten(sky: Array, weight: Array | None, flag: Array | None, *terms: np.ndarray) -> Block:
+    def as_spectra(array: Array | None) -> Array | None:
+        if array is None:
+            return None
+        array = beside(array, sky)
+        if math.prod(array.shape[1:]) > 1:
+            array = namespace(sky).broadcast_to(array, (len(array), *sky.shape[1:]))
+        return array.reshape(len(array), -1)
+
+    position = functools.reduce(np.add.outer, terms).ravel() if terms else None
+    return Block(as_spectra(sky), as_spectra(weight), as_spectra(flag), position)
+
+
+def _reduce_tiles(
+    kernel: Callable[..., Result],
+    combine: Callable[[Result, Result], Result],
+    block: Block,
+    *solutions: Any,
+) -> Result:
+    def fold(run: list[slice]) -> Result:
+        return functools.reduce(combine, (kernel(block[tile], *solutions) for tile in run))
+
+    every = tiles(block)
+    runs = [every[share] for share in shares(len(every), 2 * thread_count())]
+    return functools.reduce(combine, in_parallel(fold, runs))
+
+
+def _map_tiles(
+    kernel: Callable[..., None],
+    dtypes: Sequence[DTypeLike],
+    shape: tuple[int, ...],
+    block: Block,
+    *solutions: Any,
+) -> list[Array]:
+    outputs = [namespace(block.values).empty(block.values.shape, dtype) for dtype in dtypes]
+
+    def fill(tile: slice) -> None:
+        kernel(block[tile], *solutions, *(output[:, tile] for output in outputs))
+
+    in_parallel(fill, tiles(block))
+    return [output.reshape(shape) for output in outputs]
+
+
+def _add_tree(tasks: dict[Any, Task], combine: Callable[[Any, Any], Any]) -> str:
+    """Add the tasks that fold ``tasks`` into one result, and return its key."""
+    level = list(tasks)
+    while len(level) > _FAN_IN:
+        name = f"{funcname(combine).strip('_')}-{uuid4().hex}"
+        groups = [level[start : start + _FAN_IN] for start in range(0, len(level), _FAN_IN)]
+        level = [(name, number) for number in range(len(groups))]
+        for key, group in zip(level, groups, strict=True):
+            tasks[key] = Task(key, as_task, _fold, combine, *map(TaskRef, group))
+    result = solution_name(combine)
+    tasks[result] = Task(result, as_task, _fold, combine, *map(TaskRef, level))
+    return result
+
+
+def _fold(combine: Callable[[Result, Result], Result], *parts: Result) -> Result:
+    return functools.reduce(combine, parts)
+
+
+def _map_chunks(
+    layout: _Layout,
+    kernel: Callable[..., None],
+    dtypes: Sequence[DTypeLike],
+    solutions: Sequence[Solution],
+) -> list[da.Array]:
+    references, collections = refer_to(solutions)
+    chunks = layout.sky.chunks
+    name = f"{funcname(kernel).strip('_')}-{uuid4().hex}"
+    blocks = layout.block_tasks()
+    tasks = {}
+    for index, block in blocks.items():
+        shape = tuple(sizes[i] for sizes, i in zip(chunks, index, strict=True))
+        key = (name, *index)
+        tasks[key] = Task(key, as_task, _map_tiles, kernel, dtypes, shape, block, *references)
+    graph = HighLevelGraph.from_collections(name, tasks, layout.collections + collections)
+
+    def output(number: int) -> da.Array:
+        part = f"output-{uuid4().hex}"
+        picks = {(part, *i): Task((part, *i), getitem, TaskRef((name, *i)), number) for i in blocks}
+        whole = HighLevelGraph({**graph.layers, part: picks}, {**graph.dependencies, part: {name}})
+        return da.Array(whole, part, chunks, meta=layout.sky._meta.astype(dtypes[number]))
+
+    return [output(number) for number in range(len(dtypes))]

@@ -1,0 +1,69 @@
+"""The `clean` verb."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from dask.base import is_dask_collection
+
+from xska21.core.errors import InputError
+from xska21.core.model import CUBES, as_dataset, extra_dims
+from xska21.core.verb import verb
+from xska21.foregrounds.method import METHODS, Cleaner
+from xska21.foregrounds.steps import Step, recorded_steps, take_step
+
+
+@verb(*CUBES)
+def clean(
+    cube: xr.Dataset,
+    /,
+    method: str | Cleaner | None = None,
+    *,
+    like: xr.Dataset | None = None,
+    **options: Any,
+) -> xr.Dataset:
+    """Remove the foregrounds from a cube.
+
+    Parameters
+    ----------
+    cube
+        A flat or HEALPix cube.
+    method
+        A method's name (``"pca"`` by default), or any `~xska21.foregrounds.Cleaner`.
+    like
+        A cleaned cube with the same channels, whose fit is applied in place of a new one.
+    **options
+        Options of the named method, such as ``n_modes``.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``SKY`` is the residual and ``FOREGROUND`` what was removed; both are NaN where data
+        are missing. The method's fit comes with them: for PCA, ``mixing_matrix``,
+        ``eigenvalues``, ``mean_spectrum``, ``channel_weight`` and ``n_modes``.
+    """
+    if like is None:
+        return take_step(cube, Step(METHODS.resolve("pca" if method is None else method, options)))
+    steps = [step for step, _ in recorded_steps(_on_channels_of(cube, like), "like=")]
+    if options or (
+        method is not None and type(METHODS.resolve(method, {})) is not type(steps[-1].method)
+    ):
+        raise InputError("like= brings its own method and options; give one or the other")
+    for step in steps:
+        # In memory in, in memory out.
+        fit = step.fit if is_dask_collection(cube) or step.fit is None else step.fit.compute()
+        cube = take_step(cube, Step(step.method, fit))
+    return cube
+
+
+def _on_channels_of(cube: xr.Dataset, like: xr.Dataset) -> xr.Dataset:
+    like = as_dataset(like)
+    if extra := extra_dims(like):
+        raise InputError(f"like= has a {extra[0]} dimension that the cube lacks; select along it")
+    ours, theirs = cube.frequency.values, np.atleast_1d(like.coords.get("frequency", []))
+    if len(ours) != len(theirs) or not np.allclose(np.sort(ours), np.sort(theirs), rtol=1e-9):
+        raise InputError("like= has other channels than the cube; select the same ones in both")
+    if not np.array_equal(ours.argsort(), theirs.argsort()):
+        like = like.isel(frequency=theirs.argsort()[ours.argsort().argsort()])
+    lent = [name for name, coord in like.coords.items() if name in cube.coords or not coord.ndim]
+    return like.drop_vars(lent).assign_coords(frequency=cube.frequency.variable)

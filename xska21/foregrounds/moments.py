@@ -1,0 +1,136 @@
+"""Kernels: the mean and frequency covariance of a cube with gaps, in one pass.
+
+Each spectrum is split into a pilot model's part and a residual. The model fills the gaps, and
+the sums over the two parts are kept apart. The residual is of the size of the signal, so its
+Gram matrix, which is most of the work, can be formed in float32 a tile at a time and still
+be more exact than a float64 Gram matrix of the data.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from xska21.core.backend import Array, beside, namespace, to_host
+from xska21.core.block import Block
+from xska21.numerics.eigen import SplitCovariance
+from xska21.numerics.lowrank import SampleFit, weight_profiles
+from xska21.numerics.projection import (
+    SpectraFit,
+    SpectralModel,
+    fit_spectra,
+    normal_matrices,
+    subtract_model,
+)
+
+# Mean square residual, in units of the pilot's, past which float32 would round the floor.
+_FLOAT32_LIMIT = 100.0
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Weighted sums of products of residuals ``r`` and of amplitudes ``s``, the last being 1."""
+
+    ss: np.ndarray
+    rs: np.ndarray
+    rr: np.ndarray
+    coverage: np.ndarray
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*map(np.add, vars(self).values(), vars(other).values()))
+
+
+def accumulate_moments(block: Block, pilot: SampleFit) -> Moments:
+    """The `Moments` of one block, with residuals in units of the pilot's floor."""
+    xp = namespace(block.values)
+    fit = fit_spectra(block, pilot.model)
+    sources = xp.vstack([fit.amplitudes / _unit(pilot), xp.ones((1, block.values.shape[1]))])
+    factor, coverage = None, np.full(len(block.values), float(sources.shape[1]))
+    if fit.weight is not None:
+        root = xp.sqrt(fit.pixel_weight / pilot.pixel_weight)
+        sources *= root
+        factor = _trust(fit.weight, pilot.model) * root
+        coverage = to_host(factor @ root)
+    size = len(block.values)
+    for dtype in (np.float32, np.float64):
+        with np.errstate(over="ignore", invalid="ignore"):
+            rows, lengths = _stack(block, pilot, fit, factor, sources, dtype)
+            gram = to_host(rows @ rows.T).astype(np.float64)
+        if gram.diagonal()[:size].mean() <= _FLOAT32_LIMIT * coverage.max():
+            break
+    ss = to_host(sources @ sources.T)
+    return Moments(ss, gram[:size, size:] * to_host(lengths), gram[:size, :size], coverage)
+
+
+def _unit(pilot: SampleFit) -> float:
+    return pilot.floor or 1.0
+
+
+def _trust(weight: Array, model: SpectralModel) -> Array:
+    """How much of each residual to keep: all, unless its weight is under half the usual."""
+    xp = namespace(weight)
+    doubled = 2 / np.where(model.channel_weight > 0, model.channel_weight, 1.0)
+    return xp.sqrt(xp.minimum(weight * beside(doubled, weight)[:, None], 1.0))
+
+
+def _stack(
+    block: Block,
+    pilot: SampleFit,
+    fit: SpectraFit,
+    factor: Array | None,
+    sources: Array,
+    dtype: type,
+) -> tuple[Array, Array]:
+    """Whitened residuals above sources of unit length, and the lengths that the sources had."""
+    xp = namespace(sources)
+    size = len(block.values)
+    rows = xp.empty((size + len(sources), sources.shape[1]), dtype)
+    scale = np.sqrt(pilot.model.channel_weight) / _unit(pilot)
+    subtract_model(block.values, pilot.model, fit.amplitudes, rows[:size], scale=scale)
+    if factor is not None:
+        rows[:size] = xp.where(factor > 0, rows[:size], 0) * factor
+    lengths = xp.maximum(xp.sqrt((sources**2).sum(axis=1)), 1e-300)
+    rows[size:] = sources / lengths[:, None]
+    return rows, lengths
+
+
+def mean_spectrum(moments: Moments, pilot: SampleFit) -> np.ndarray:
+    """The weighted mean of each channel, with the gaps filled by the pilot model."""
+    model = pilot.model
+    modelled = model.basis @ moments.ss[:-1, -1] / moments.ss[-1, -1]
+    norm = moments.coverage * np.sqrt(model.channel_weight)
+    return model.mean + _unit(pilot) * (modelled + moments.rs[:, -1] / np.where(norm > 0, norm, 1))
+
+
+def covariance(moments: Moments, pilot: SampleFit) -> SplitCovariance:
+    """The covariance of the channels that the pilot covers, each scaled by its root weight."""
+    live = np.flatnonzero(pilot.model.channel_weight)
+    total = moments.ss[-1, -1]
+    s_mean, r_mean = moments.ss[:-1, -1] / total, moments.rs[live, -1] / total
+    rr = moments.rr if len(live) == len(moments.rr) else moments.rr[np.ix_(live, live)]
+    square = _unit(pilot) ** 2
+    return SplitCovariance(
+        (pilot.model.basis * np.sqrt(pilot.model.channel_weight)[:, None])[live],
+        square * (moments.ss[:-1, :-1] / total - np.outer(s_mean, s_mean)),
+        square * (moments.rs[live, :-1] / total - np.outer(r_mean, s_mean)),
+        square * (rr / total - np.outer(r_mean, r_mean)),
+    )
+
+
+def pilot_with_basis(sample: Block, model: SpectralModel) -> SampleFit:
+    """``model`` with the mean that best fits ``sample``, given its basis."""
+    weight = sample.weight * (model.channel_weight > 0)[:, None]
+    pixel_weight = weight_profiles(weight)[1]
+    typical = float(np.median(pixel_weight[pixel_weight > 0]))
+    weight, basis = weight / typical, model.basis
+    # Each spectrum constrains the mean through W - W U (Uᵀ W U)⁻¹ Uᵀ W, which is W - H Hᵀ.
+    roots = np.linalg.cholesky(normal_matrices(basis, weight, 1e-13 * weight.max()))
+    normal, target = np.diag(weight.sum(axis=1)), (weight * sample.values).sum(axis=1)
+    for row in np.linalg.inv(roots).transpose(1, 0, 2):
+        h = weight * (basis @ row.T)
+        normal -= h @ h.T
+        target -= h @ (h * sample.values).sum(axis=0)
+    mean = np.linalg.lstsq(normal, target, rcond=1e-11)[0]
+    centred = np.where(weight > 0, sample.values - mean[:, None], 0.0)
+    floor = float(np.sqrt(np.mean(weight * centred**2)))
+    return SampleFit(SpectralModel(mean, basis, model.channel_weight), typical, floor, weight.shape[1])

@@ -1,0 +1,103 @@
+"""The record of how a cube was cleaned, from which the cleaning can be repeated.
+
+The ``cleaning`` attribute lists the steps as JSON. The last step's fit lies in the Dataset
+under its own names, and an earlier one's under ``step1_``, ``step2_`` and so on.
+"""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import xarray as xr
+
+from xska21.core.backend import to_host
+from xska21.core.coordinates import grid_fingerprint
+from xska21.core.errors import InputError
+from xska21.core.model import measured
+from xska21.core.units import label, unit_of
+from xska21.foregrounds.method import METHODS, Adaptable, Cleaner
+
+
+@dataclass(frozen=True)
+class Step:
+    """One cleaning: its method and, unless the method is to be fitted, the fit to reuse."""
+
+    method: Cleaner
+    fit: xr.Dataset | None = None
+
+    def run(self, cube: xr.Dataset) -> tuple[xr.Dataset, xr.Dataset]:
+        """The separated cube, and the fit that separated it."""
+        cube = measured(cube)
+        if self.fit is None:
+            fit = self.method.fit(cube)
+        elif isinstance(self.method, Adaptable):
+            fit = self.method.adapt(cube, self.fit)
+        else:
+            fit = self.fit
+        return self.method.separate(cube, fit), fit
+
+
+def take_step(cube: xr.Dataset, step: Step) -> xr.Dataset:
+    """``cube`` cleaned by ``step``, with the step and its fit on record."""
+    records = json.loads(cube.attrs.get("cleaning", "[]"))
+    separated, fit = step.run(cube)
+    if records:
+        cube = cube.rename(_archive_names(cube, records[-1], len(records)))
+    units = {"units": label(unit_of(cube.SKY))}
+    foreground = separated.FOREGROUND.variable
+    if records and "FOREGROUND" in cube:
+        foreground = foreground + cube.FOREGROUND.variable
+    cleaned = cube.assign(measured(separated).data_vars).assign(fit.data_vars)
+    cleaned["FOREGROUND"] = foreground.transpose(*cube.SKY.dims)
+    for name, meaning in (("SKY", "residual"), ("FOREGROUND", "foreground")):
+        cleaned[name] = cleaned[name].drop_attrs(deep=False).assign_attrs(units, long_name=meaning)
+    record = METHODS.describe(step.method) | {"refit": step.fit is None, "fit": list(fit.data_vars)}
+    return cleaned.assign_attrs(
+        cleaning=json.dumps([*records, record | {"grid": grid_fingerprint(cube)}])
+    )
+
+
+def recorded_steps(cleaned: xr.Dataset, option: str) -> list[tuple[Step, dict[str, Any]]]:
+    """Each step that made ``cleaned``, holding its fit, with its record."""
+    records = json.loads(cleaned.attrs.get("cleaning", "[]"))
+    if not records:
+        raise InputError(f"{option} needs the Dataset that clean returned; clean the cube first")
+    steps = []
+    for number, record in enumerate(records, start=1):
+        prefix = "" if number == len(records) else f"step{number}_"
+        names = [prefix + name for name in record["fit"]]
+        if lost := [name for name in names if name not in cleaned]:
+            raise InputError(f"{option} needs {lost[0]}; keep every variable that clean returned")
+        fit = cleaned[names]
+        own = {str(key) for key in (*fit.variables, *fit.dims) if str(key).startswith(prefix)}
+        fit = fit.rename({key: key.removeprefix(prefix) for key in own}) if prefix else fit
+        steps.append((Step(METHODS.recall(record), fit), record))
+    return steps
+
+
+def as_performed(step: Step, record: dict[str, Any]) -> Step:
+    """The step that repeats a recorded one on other data, with the choices that it made."""
+    if not record["refit"]:
+        return step
+    method: Any = step.method
+    if dataclasses.is_dataclass(method) and step.fit is not None:
+        open_options = [name for name, value in vars(method).items() if value is None]
+        chosen = [name for name in open_options if name in step.fit and not step.fit[name].ndim]
+        values = {name: to_host(step.fit[name].data).item() for name in chosen}
+        method = dataclasses.replace(method, **values)  # type: ignore[type-var]
+    return Step(method)
+
+
+def residual_after(cube: xr.Dataset, steps: Sequence[Step]) -> xr.Dataset:
+    """``cube`` with its ``SKY`` put through ``steps``."""
+    for step in steps:
+        cube = step.run(cube)[0]
+    return cube
+
+
+def _archive_names(cube: xr.Dataset, record: dict[str, Any], number: int) -> dict[Any, str]:
+    names = [name for name in record["fit"] if name in cube]
+    dims = [dim for dim in cube[names].dims if dim not in cube.SKY.dims]
+    return {key: f"step{number}_{key}" for key in (*names, *dims)}

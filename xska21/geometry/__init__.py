@@ -1,0 +1,1 @@
+"""Flat sky, sphere and box behind one interface."""

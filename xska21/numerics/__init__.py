@@ -1,0 +1,1 @@
+"""Linear algebra and random numbers that several stages share."""

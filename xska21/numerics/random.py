@@ -1,0 +1,23 @@
+"""Random numbers that depend on a seed and a purpose, never on chunks or workers."""
+
+import zlib
+
+import numpy as np
+
+from xska21.core.errors import InputError
+
+
+def stream(seed: int, purpose: str, *index: int) -> np.random.Generator:
+    """The generator for one ``purpose`` (and one tile or mock of it) under ``seed``."""
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise InputError(f"seed must be a whole number, zero or more, not {seed!r}")
+    key = (zlib.crc32(purpose.encode()), *index)
+    return np.random.Generator(np.random.SFC64(np.random.SeedSequence(int(seed), spawn_key=key)))
+
+
+def scramble(positions: np.ndarray) -> np.ndarray:
+    """A fixed, random-looking, one-to-one map of integers (the SplitMix64 finaliser)."""
+    bits = positions.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+    return bits ^ (bits >> np.uint64(31))

@@ -1,0 +1,1 @@
+"""Whole analyses, and their reports."""

@@ -1,0 +1,1 @@
+"""The picture a person expects of each kind of data."""

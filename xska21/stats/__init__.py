@@ -1,0 +1,1 @@
+"""Summary statistics of cubes and boxes."""

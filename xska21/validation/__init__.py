@@ -1,0 +1,1 @@
+"""What an analysis does to a known signal."""
