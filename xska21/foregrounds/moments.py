@@ -15,12 +15,12 @@ from xska21.core.backend import Array, beside, namespace, to_host
 from xska21.core.block import Block
 from xska21.numerics.eigen import SplitCovariance
 from xska21.numerics.lowrank import SampleFit, weight_profiles
+from xska21.numerics.primitives import subtract
 from xska21.numerics.projection import (
     SpectraFit,
     SpectralModel,
     fit_spectra,
     normal_matrices,
-    subtract_model,
 )
 
 # Mean square residual, in units of the pilot's, past which float32 would round the floor.
@@ -45,16 +45,19 @@ def accumulate_moments(block: Block, pilot: SampleFit) -> Moments:
     xp = namespace(block.values)
     fit = fit_spectra(block, pilot.model)
     sources = xp.vstack([fit.amplitudes / _unit(pilot), xp.ones((1, block.values.shape[1]))])
-    factor, coverage = None, np.full(len(block.values), float(sources.shape[1]))
-    if fit.weight is not None:
-        root = xp.sqrt(fit.pixel_weight / pilot.pixel_weight)
+    gain, coverage = fit.good, np.full(len(block.values), float(sources.shape[1]))
+    if fit.good is not None and block.weight is None:
+        sources *= fit.good.any(axis=0)
+        coverage = to_host(xp.count_nonzero(fit.good, axis=1)).astype(np.float64)
+    elif fit.good is not None:
+        root = xp.sqrt(fit.pixel_weight / pilot.pixel_weight) * fit.good.any(axis=0)
         sources *= root
-        factor = _trust(fit.weight, pilot.model) * root
-        coverage = to_host(factor @ root)
+        gain = _trusted_root_weight(fit, pilot)
+        coverage = to_host(gain @ root)
     size = len(block.values)
     for dtype in (np.float32, np.float64):
         with np.errstate(over="ignore", invalid="ignore"):
-            rows, lengths = _stack(block, pilot, fit, factor, sources, dtype)
+            rows, lengths = _stack(block, pilot, fit, gain, sources, dtype)
             gram = to_host(rows @ rows.T).astype(np.float64)
         if gram.diagonal()[:size].mean() <= _FLOAT32_LIMIT * coverage.max():
             break
@@ -66,18 +69,21 @@ def _unit(pilot: SampleFit) -> float:
     return pilot.floor or 1.0
 
 
-def _trust(weight: Array, model: SpectralModel) -> Array:
-    """How much of each residual to keep: all, unless its weight is under half the usual."""
-    xp = namespace(weight)
-    doubled = 2 / np.where(model.channel_weight > 0, model.channel_weight, 1.0)
-    return xp.sqrt(xp.minimum(weight * beside(doubled, weight)[:, None], 1.0))
+def _trusted_root_weight(fit: SpectraFit, pilot: SampleFit) -> Array:
+    """The root of its pixel's weight for each value, or less if its own is under half the usual."""
+    xp, profile = namespace(fit.weight), pilot.model.channel_weight
+    doubled = 2 / np.where(profile > 0, profile, 1.0)
+    trusted = fit.weight * beside(doubled, fit.weight)[:, None]
+    xp.minimum(trusted, fit.pixel_weight, out=trusted)
+    trusted /= pilot.pixel_weight
+    return xp.sqrt(trusted, out=trusted)
 
 
 def _stack(
     block: Block,
     pilot: SampleFit,
     fit: SpectraFit,
-    factor: Array | None,
+    gain: Array | None,
     sources: Array,
     dtype: type,
 ) -> tuple[Array, Array]:
@@ -85,10 +91,12 @@ def _stack(
     xp = namespace(sources)
     size = len(block.values)
     rows = xp.empty((size + len(sources), sources.shape[1]), dtype)
-    scale = np.sqrt(pilot.model.channel_weight) / _unit(pilot)
-    subtract_model(block.values, pilot.model, fit.amplitudes, rows[:size], scale=scale)
-    if factor is not None:
-        rows[:size] = xp.where(factor > 0, rows[:size], 0) * factor
+    model = pilot.model
+    scale = np.sqrt(model.channel_weight) / _unit(pilot)
+    subtract(
+        block.values, model.mean, model.basis, fit.amplitudes,
+        residual=rows[:size], scale=scale, gain=gain, fill=0.0,
+    )
     lengths = xp.maximum(xp.sqrt((sources**2).sum(axis=1)), 1e-300)
     rows[size:] = sources / lengths[:, None]
     return rows, lengths

@@ -7,7 +7,7 @@ from operator import add
 import numpy as np
 import xarray as xr
 
-from xska21.core.backend import Array, namespace, to_host
+from xska21.core.backend import Array, to_host
 from xska21.core.block import Block
 from xska21.core.errors import InputError
 from xska21.core.graph import Solution, part_of, solve
@@ -23,7 +23,8 @@ from xska21.foregrounds.moments import (
 )
 from xska21.numerics.eigen import count_bright_modes, with_fixed_signs
 from xska21.numerics.lowrank import SampleFit, fit_low_rank
-from xska21.numerics.projection import SpectralModel, fit_spectra, subtract_model
+from xska21.numerics.primitives import subtract
+from xska21.numerics.projection import SpectralModel, fit_spectra
 from xska21.numerics.sampling import sample_spectra
 
 _MOST_CHOSEN_MODES = 64
@@ -136,10 +137,9 @@ def _model_of(fit: xr.Dataset) -> SpectralModel:
 
 def _separate(block: Block, model: SpectralModel, residual: Array, foreground: Array) -> None:
     fit = fit_spectra(block, model)
-    subtract_model(block.values, model, fit.amplitudes, residual, foreground)
-    if fit.weight is not None:
-        good = fit.weight > 0
-        # A spectrum with no more channels than modes is fitted exactly, and tells nothing.
-        missing = ~(good & (good.sum(axis=0) > model.rank))
-        for output in (residual, foreground):
-            namespace(output).copyto(output, np.nan, where=missing)
+    # A spectrum with no more channels than modes is fitted exactly, and tells nothing.
+    kept = None if fit.good is None else fit.good & (fit.good.sum(axis=0, dtype=np.int32) > model.rank)
+    subtract(
+        block.values, model.mean, model.basis, fit.amplitudes,
+        residual=residual, fitted=foreground, gain=kept,
+    )

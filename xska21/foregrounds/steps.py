@@ -52,7 +52,7 @@ def take_step(cube: xr.Dataset, step: Step) -> xr.Dataset:
     cleaned = cube.assign(measured(separated).data_vars).assign(fit.data_vars)
     cleaned["FOREGROUND"] = foreground.transpose(*cube.SKY.dims)
     for name, meaning in (("SKY", "residual"), ("FOREGROUND", "foreground")):
-        cleaned[name] = cleaned[name].drop_attrs(deep=False).assign_attrs(units, long_name=meaning)
+        cleaned[name] = (cleaned[name].dims, cleaned[name].data, units | {"long_name": meaning})
     record = METHODS.describe(step.method) | {"refit": step.fit is None, "fit": list(fit.data_vars)}
     return cleaned.assign_attrs(
         cleaning=json.dumps([*records, record | {"grid": grid_fingerprint(cube)}])

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 import scipy.linalg
+from scipy.linalg import lapack
 
 _CLIFF = 5.0
 _STEP = 1.5
@@ -64,14 +65,20 @@ class SplitCovariance:
     def eigenvalues(self) -> np.ndarray:
         """Every eigenvalue, descending."""
         bright = self._bright[0]
-        faint = scipy.linalg.eigvalsh(self._faint, check_finite=False, driver="ev")[::-1]
+        _, diagonal, beside, _ = self._tridiagonal
+        faint = scipy.linalg.eigvalsh_tridiagonal(diagonal, beside, lapack_driver="sterf")[::-1]
         return np.concatenate([bright, faint.clip(0)])[: len(self.rr)]
 
     def eigenvectors(self, count: int) -> np.ndarray:
         """The first ``count`` eigenvectors, as orthonormal columns."""
         vectors = self._bright[1][:, :count]
-        faint = leading_modes(self._faint, count - vectors.shape[1])[1]
-        return np.linalg.qr(np.hstack([vectors, faint]))[0]
+        if more := count - vectors.shape[1]:
+            reflectors, diagonal, beside, tau = self._tridiagonal
+            top = (len(diagonal) - more, len(diagonal) - 1)
+            faint = scipy.linalg.eigh_tridiagonal(diagonal, beside, select="i", select_range=top)[1]
+            faint[1:] = lapack.dormqr("L", "N", reflectors[1:, :-1], tau, faint[1:], 64 * more)[0]
+            vectors = np.hstack([vectors, faint[:, ::-1]])
+        return np.linalg.qr(vectors)[0]
 
     def _times(self, vectors: np.ndarray) -> np.ndarray:
         along = self.basis.T @ vectors
@@ -91,7 +98,8 @@ class SplitCovariance:
         return values[keep], span @ vectors[:, keep]
 
     @cached_property
-    def _faint(self) -> np.ndarray:
+    def _tridiagonal(self) -> tuple[np.ndarray, ...]:
+        """The faint part, reduced once for both its eigenvalues and its eigenvectors."""
         bright = self._bright[1]
 
         def outside(matrix: np.ndarray) -> np.ndarray:
@@ -100,4 +108,5 @@ class SplitCovariance:
         basis, rs, turned = outside(self.basis), outside(self.rs), self.rr @ bright
         left = np.hstack([basis, bright])
         right = np.hstack([basis @ self.ss / 2 + rs, -(turned + outside(turned)) / 2])
-        return self.rr + np.hstack([left, right]) @ np.hstack([right, left]).T
+        faint = self.rr + np.hstack([left, right]) @ np.hstack([right, left]).T
+        return lapack.dsytrd(faint.T, lower=True, lwork=32 * len(faint), overwrite_a=True)[:4]

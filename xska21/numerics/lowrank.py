@@ -1,5 +1,6 @@
 """A low-rank model of a sample of spectra in which any pattern of values may be missing."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from xska21.numerics.projection import SpectralModel, solve_normal
 
 _LOOK_AHEAD = 12
 _TOLERANCE = 3e-3
+_EASY_SWEEPS = 7
 _MOST_SWEEPS = 100
 
 #: From weighted residuals and where there are data, to a factor on each weight.
@@ -26,6 +28,8 @@ class SampleFit:
     pixel_weight: float
     floor: float
     pixels: int
+    #: For the channels that the model covers, the sample less its fitted spectra.
+    residual: np.ndarray | None = None
 
 
 def weight_profiles(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -58,7 +62,7 @@ def fit_low_rank(sample: Block, *, least_rank: int = 0, reweight: Reweight | Non
         )
     root = np.sqrt(channel_weight[live])[:, None]
     typical = float(np.median(pixel_weight[pixel_weight > 0]))
-    factors = _Factors(sample.values[live] * root, sample.weight[live] / (root**2 * typical))
+    factors = _Factors(sample.values[live] * root, sample.weight[live] / (root**2 * typical), root)
     factors.grow(least_rank, max(least_rank, min(live.sum(), counts.max() - 1) // 2), reweight)
 
     def every_channel(rows: np.ndarray) -> np.ndarray:
@@ -67,15 +71,17 @@ def fit_low_rank(sample: Block, *, least_rank: int = 0, reweight: Reweight | Non
         return full
 
     mean, basis = every_channel(factors.mean)[:, 0], every_channel(factors.basis)
+    residual = None if reweight is None else factors.residual / root
     model = SpectralModel(mean, basis, channel_weight * live, factors.ridge())
-    return SampleFit(model, typical, np.sqrt(factors.floor), int(counts.max()))
+    return SampleFit(model, typical, np.sqrt(factors.floor), int(counts.max()), residual)
 
 
 class _Factors:
     """``values ≈ mean + basis @ amplitudes`` under ``weight``, with an orthonormal basis."""
 
-    def __init__(self, values: np.ndarray, weight: np.ndarray) -> None:
-        self.values, self.given = values, weight
+    def __init__(self, values: np.ndarray, weight: np.ndarray, scale: np.ndarray) -> None:
+        self.values, self.given, self.scale = values, weight, scale
+        self.struggled = False
         self._set_weight(weight)
         self.mean = (self.weighted.sum(axis=1) / weight.sum(axis=1))[:, None]
         self.basis = np.empty((len(values), 0))
@@ -93,7 +99,10 @@ class _Factors:
                 return
             values, vectors = self._next_modes(max(least - rank, _LOOK_AHEAD) + 4)
             bright = count_bright_modes(values, min(_LOOK_AHEAD, most - rank))
-            wanted = max(bright, least - rank)
+            # Wide gaps break one mode into several alike, which look like a floor.
+            share = values[0] / max(self.floor * self.count, 1e-300)
+            in_pieces = share > max(0.25 * self.count / self.values.size, 4 / len(self.values))
+            wanted = max(bright, least - rank, int(in_pieces and not complete))
             if wanted <= 0 or not self.floor:
                 return
             if complete:
@@ -101,8 +110,9 @@ class _Factors:
                 if bright < _LOOK_AHEAD:
                     return
             else:
-                self._add(vectors[:, : min(wanted, int((values > values[0] / 3).sum()))])
-                self._settle()
+                alike = int((values > values[0] / 3).sum())
+                self._add(vectors[:, : min(wanted, alike, 1 + rank // 3)])
+                self._settle_with_care()
 
     def ridge(self) -> np.ndarray:
         """The prior precision of each amplitude, in units of the floor."""
@@ -146,12 +156,45 @@ class _Factors:
             if self.floor > 0.8 * before:
                 return
 
-    def _settle(self) -> None:
-        for _ in range(_MOST_SWEEPS):
-            before = self.floor
+    def _settle_with_care(self) -> None:
+        """Settle, and if that is a struggle, also from smooth shapes; keep the better fit.
+
+        Where each spectrum covers only part of the band, the modes can twist along it and stay
+        twisted. Polynomials start untwisted.
+        """
+        self.struggled |= self._settle() > _EASY_SWEEPS
+        if self.struggled:
+            rival = copy.copy(self)
+            band = np.linspace(-1, 1, len(self.values))
+            shapes = np.polynomial.legendre.legvander(band, self.basis.shape[1] - 1)
+            rival.basis = np.linalg.qr(shapes * self.scale)[0]
+            rival.mean, rival.floor = np.zeros_like(self.mean), 0.0
+            rival._sweep()
+            rival._settle()
+            if rival.floor < self.floor:
+                vars(self).update(vars(rival))
+
+    def _settle(self) -> int:
+        """Sweep until the fit stops improving, with momentum for as long as it helps."""
+        earlier, run = None, 0
+        for sweeps in range(1, _MOST_SWEEPS + 1):
+            before, start = self.floor, (self.mean, self.basis)
+            if earlier is not None:
+                self._extrapolate(*earlier, run / (run + 3))
             self._sweep()
-            if self.floor >= (1 - _TOLERANCE) * before:
-                return
+            if self.floor < (1 - _TOLERANCE) * before:
+                earlier, run = start, run + 1
+            elif earlier is None or (run < 3 and self.floor <= before):
+                return sweeps
+            else:
+                earlier, run = None, 0
+        return _MOST_SWEEPS
+
+    def _extrapolate(self, mean: np.ndarray, basis: np.ndarray, stride: float) -> None:
+        """Go further along the last step, which came from ``mean`` and ``basis``."""
+        step = np.hstack([self.mean - mean, -basis @ (basis.T @ self.basis)])
+        step -= self.basis @ (self.basis.T @ step)
+        self.mean, self.basis = self.mean + stride * step[:, :1], self.basis + stride * step[:, 1:]
 
     def _sweep(self) -> None:
         """Solve for the amplitudes, then for the mean and basis."""

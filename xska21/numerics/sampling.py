@@ -15,6 +15,7 @@ from xska21.core.block import Block
 from xska21.core.graph import Solution
 from xska21.core.spectra import reduce_spectra, tiles
 from xska21.core.threads import in_parallel
+from xska21.numerics.primitives import project
 from xska21.numerics.random import scramble
 
 _BY_POSITION = 1792
@@ -56,16 +57,16 @@ def _draw_sample(block: Block, size_if_complete: int | None = None) -> Block:
 
 
 def _census(block: Block) -> tuple[np.ndarray, np.ndarray | None]:
-    """Each spectrum's mean square (-1 if it has no data), and the good values unless all are."""
-    xp = namespace(block.values)
+    """The size of each spectrum's mean (-1 with no data), and the good values unless all are."""
+    ones = np.ones((1, len(block.values)))
     if block.is_plain():
-        square = to_host(xp.einsum("cp,cp->p", block.values, block.values))
-        if np.isfinite(square).all():
-            return square / len(block.values), None
+        total = to_host(project(ones, block.values))[0]
+        if np.isfinite(total).all():
+            return np.abs(total) / ones.size, None
     good = block.good()
-    values = xp.where(good, block.values, 0)
-    square, count = to_host(xp.einsum("cp,cp->p", values, values)), to_host(good.sum(axis=0))
-    return np.where(count > 0, square / np.maximum(count, 1), -1.0), to_host(good)
+    total = to_host(project(ones, namespace(good).where(good, block.values, 0)))[0]
+    count = to_host(project(ones, good))[0]
+    return np.where(count > 0, np.abs(total) / np.maximum(count, 1), -1.0), to_host(good)
 
 
 def _lowest(score: np.ndarray, among: np.ndarray, count: int) -> np.ndarray:

@@ -1,0 +1,113 @@
+"""Averages of a table of modes over bins, or over overlapping triangular bands."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from xska21.core.errors import InputError
+from xska21.core.units import in_units
+from xska21.geometry.modes import Modes, magnitudes
+
+# A mode that lies on an edge, up to float error, belongs to the bin above it.
+_EDGE_TOLERANCE = 1 + 1e-9
+_MOST_BINS = 4096
+
+
+@dataclass(frozen=True)
+class Reach:
+    """The wavenumbers that the data resolve: the lowest, the least useful step, the highest."""
+
+    lowest: float
+    step: float
+    highest: float
+
+
+@dataclass(frozen=True)
+class Bands:
+    """Functions of the modes, one per row of ``values``; ``norm`` makes their sums averages."""
+
+    values: sparse.sparray
+    count: np.ndarray
+    norm: np.ndarray
+
+    @classmethod
+    def of(cls, values: sparse.sparray, modes: Modes) -> Self:
+        """The bands whose weights are the rows of ``values``."""
+        return cls(values, modes.count, values @ modes.count)
+
+    def __len__(self) -> int:
+        return len(self.norm)
+
+    def mean(self, tables: np.ndarray) -> np.ndarray:
+        """Each band's average of each table; zero for a band with no modes."""
+        return (self.values @ (tables * self.count).T).T * self.inverse_norm
+
+    @property
+    def inverse_norm(self) -> np.ndarray:
+        """``1 / norm``, or zero for a band with no modes."""
+        return 1 / np.where(self.norm > 0, self.norm, np.inf)
+
+    def multipoles(self, modes: Modes, orders: tuple[int, ...]) -> Self:
+        """These bands times the Legendre polynomial in μ of each order, one order after another."""
+        if orders == (0,):
+            return self
+        mu = np.tile(modes.k_par, len(modes.k_perp)) / np.maximum(magnitudes(modes), 1e-300)
+        legendre = np.polynomial.legendre.legvander(mu, max(orders)).T[list(orders)]
+        legendre[1:, 0] = 0
+        values = sparse.vstack([self.values.multiply(row) for row in legendre], format="csr")
+        return type(self)(values, self.count, np.concatenate([self.norm / (2 * n + 1) for n in orders]))
+
+
+def bin_edges(bins: Any, reach: Reach, unit: str, most: int) -> np.ndarray:
+    """The given edges, or logarithmic ones that are never closer than the data resolve."""
+    if bins is not None and np.ndim(bins):
+        edges = in_units(bins, unit, "bins")
+        sound = edges.ndim == 1 and 1 < len(edges) <= _MOST_BINS + 1 and np.isfinite(edges).all()
+        if not sound or edges[0] < 0 or (np.diff(edges) <= 0).any():
+            raise InputError(f"bins must be 2 to {_MOST_BINS + 1} rising edges, none negative")
+        return edges
+    span = reach.highest - reach.lowest
+    if span <= 0:
+        raise InputError("the data span too few cells to bin; select more, or give bins= as edges")
+    count = int(np.clip(span / reach.step, 1, most)) if bins is None else bins
+    if not isinstance(count, int | np.integer) or not 0 < count <= _MOST_BINS:
+        raise InputError(f"bins must be a count from 1 to {_MOST_BINS}, or edges, not {bins!r}")
+    even = reach.lowest + min(reach.step, span / count) * np.arange(count + 1)
+    steep = np.geomspace(reach.lowest or reach.step / 2, reach.highest, count + 1)
+    return np.r_[reach.lowest, np.maximum(even, steep)[1:]]
+
+
+def bin_index(k: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """The bin of each wavenumber: -1 below the edges, ``len(edges) - 1`` above them."""
+    index = np.searchsorted(edges / _EDGE_TOLERANCE, k, side="right")
+    index -= 1
+    return index
+
+
+def indicator(index: np.ndarray, size: int) -> sparse.csc_array:
+    """A row for each bin, with ones at its members. An index out of range is in no bin."""
+    inside = (index >= 0) & (index < size)
+    starts = np.zeros(len(index) + 1, np.int32)
+    np.cumsum(inside, out=starts[1:])
+    rows = index[inside].astype(np.int32)
+    return sparse.csc_array((np.ones(len(rows)), rows, starts), shape=(size, len(index)))
+
+
+def triangles(k: np.ndarray, nodes: np.ndarray) -> sparse.csr_array:
+    """A row for each node: its weight in linear interpolation at ``k``, flat past the ends."""
+    position = np.interp(k, nodes, np.arange(len(nodes)))
+    below = np.minimum(position.astype(int), max(len(nodes) - 2, 0))
+    above = position - below
+    rows = np.r_[below, np.minimum(below + 1, len(nodes) - 1)]
+    columns = np.tile(np.arange(len(k)), 2)
+    return sparse.csr_array((np.r_[1 - above, above], (rows, columns)), shape=(len(nodes), len(k)))
+
+
+def graded_nodes(start: float, step: float, stop: float, ratio: float) -> np.ndarray:
+    """From ``start`` to at most ``stop``: ``step`` apart, or a ``ratio`` apart if that is more."""
+    nodes = [start]
+    while (following := max(nodes[-1] + step, nodes[-1] * ratio)) <= stop:
+        nodes.append(following)
+    return np.array(nodes)

@@ -1,0 +1,53 @@
+"""The line of sight: where each channel lies in redshift and comoving distance."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import xarray as xr
+
+from xska21.core.cosmology import cosmology_of
+from xska21.core.errors import InputError
+from xska21.core.units import REST_FREQUENCY
+
+
+@dataclass(frozen=True)
+class LineOfSight:
+    """Each channel's redshift, comoving distance and comoving width (Mpc)."""
+
+    redshift: np.ndarray
+    distance: np.ndarray
+    width: np.ndarray
+
+    @classmethod
+    def of(cls, cube: xr.Dataset) -> Self:
+        """The line of sight of a cube whose frequencies ascend."""
+        frequency = cube.frequency.values
+        if len(frequency) < 2:
+            raise InputError("one channel has no depth; select more, or use pspec('angular')")
+        if frequency.max() >= REST_FREQUENCY:
+            raise InputError(
+                f"channels reach {frequency.max() / 1e6:g} MHz, above the 21-cm line at "
+                f"{REST_FREQUENCY / 1e6:.1f} MHz; select those below it"
+            )
+        cosmology, redshift = cosmology_of(cube), REST_FREQUENCY / frequency - 1
+        per_hertz = cosmology.hubble_distance.value * cosmology.inv_efunc(redshift)
+        per_hertz *= (1 + redshift) ** 2 / REST_FREQUENCY
+        distance = cosmology.comoving_distance(redshift).value
+        return cls(redshift, distance, per_hertz * channel_spacing(frequency))
+
+    @property
+    def depth(self) -> float:
+        """From the near face of the cube to the far one."""
+        return float(np.ptp(self.distance) + (self.width[0] + self.width[-1]) / 2)
+
+
+def channel_spacing(frequency: np.ndarray) -> np.ndarray:
+    """The band that each ascending channel stands for. Dropped channels leave gaps."""
+    steps = np.diff(frequency)
+    multiples = steps / steps.min()
+    if np.allclose(multiples, multiples.round(), rtol=0.02):
+        return np.full(len(frequency), np.mean(steps / multiples.round()))
+    before, after = np.r_[steps[0], steps], np.r_[steps, steps[-1]]
+    narrow = np.minimum(before, after)
+    return np.where(np.maximum(before, after) > 1.5 * narrow, narrow, (before + after) / 2)

@@ -1,0 +1,183 @@
+"""The Fourier or harmonic modes of a field, grouped into a table by (k⊥, k∥).
+
+A function of the modes also has a form in "lags", the separations between pairs of points,
+where convolving with a survey's window is a product.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Protocol, TypeVar
+
+import numpy as np
+import scipy.special
+
+from xska21.core.backend import Array, beside, namespace, on_host, to_host
+from xska21.core.compiled import kernel
+from xska21.core.threads import in_parallel, shares
+
+Item = TypeVar("Item")
+
+
+class Modes(Protocol):
+    """A table is an array whose last axis runs over every pair of ``k_perp`` and ``k_par``."""
+
+    #: The distinct wavenumbers (or multipoles) across the line of sight, and along it.
+    k_perp: np.ndarray
+    k_par: np.ndarray
+    #: Modes behind each table entry, counting k and -k both.
+    count: np.ndarray
+    #: Volume, area or length of the domain, and which of those it is.
+    volume: float
+    ndim: int
+
+    def lags(self, tables: np.ndarray) -> np.ndarray:
+        """The sum over all modes of each table times the mode's correlation, at every lag."""
+
+    @property
+    def lag_weight(self) -> np.ndarray:
+        """The share of all pairs that each lag stands for."""
+
+
+def pairs(fields: Sequence[Item]) -> list[tuple[Item, Item]]:
+    """Each field with itself and then, if there are two, the first with the second."""
+    return [(field, field) for field in fields] + ([(fields[0], fields[1])] if fields[1:] else [])
+
+
+def magnitudes(modes: Modes) -> np.ndarray:
+    """The table of the wavenumber."""
+    squares = np.add.outer(modes.k_perp**2, modes.k_par**2)
+    return np.sqrt(squares, out=squares).ravel()
+
+
+class Lattice:
+    """The modes of a periodic grid whose last axis is the line of sight.
+
+    An axis of one cell does not count, so the same class serves boxes, maps and lines.
+    """
+
+    def __init__(self, shape: Sequence[int], lengths: Sequence[float]) -> None:
+        self.shape = tuple(shape)
+        self.ndim = sum(size > 1 for size in shape)
+        self.volume = math.prod(lengths)
+        kx, ky, self.k_par = (
+            2 * np.pi / length * np.arange(size // 2 + 1)
+            for size, length in zip(shape, lengths, strict=True)
+        )
+        squares = np.add.outer(kx**2, ky**2)
+        # Rounding puts wavevectors that differ only by float error into the same ring.
+        keys = (squares / (squares.max() or 1.0)).round(12)
+        _, first, ring = np.unique(keys, return_index=True, return_inverse=True)
+        self.k_perp = np.sqrt(squares.ravel()[first])
+        self._ring = ring.reshape(squares.shape)
+        in_ring = np.bincount(ring.ravel(), np.outer(*map(_mirrors, shape[:2])).ravel())
+        self.count = np.outer(in_ring, _mirrors(shape[2])).ravel()
+
+    def average(self, first: Array, second: Array) -> np.ndarray:
+        """Host tables of the mean of Re(first × second*), from real-input FFTs.
+
+        The inputs are (batch, x, y, z), with the last axis of more than one cell halved.
+        """
+        batch, nx, ny, nz = first.shape
+        ring = self._ring[np.ix_(_unsigned(self.shape[0]), _unsigned(self.shape[1])[:ny])]
+        twins = _mirrors(self.shape[1]) if ny < self.shape[1] else np.ones(ny)
+        ring, twins = ring.ravel(), np.tile(twins, nx)
+        first, second = first.reshape(batch, -1, nz), second.reshape(batch, -1, nz)
+        sums = _sum_rings(first, second, ring, twins, len(self.k_perp))
+        sums /= np.bincount(ring, twins)[:, None]
+        return sums.reshape(batch, -1)
+
+    def lags(self, tables: np.ndarray) -> np.ndarray:
+        """Every table is even along each axis, so cosine transforms over one octant suffice."""
+        along_x, along_y, along_z = self._cosines
+        rings = tables.astype(np.float32).reshape(-1, len(self.k_par)) @ along_z.T
+        octant = rings.reshape(len(tables), -1, len(self.k_par))[:, self._ring]
+        octant = along_y @ octant if len(self.k_par) > 1 else octant[..., 0] @ along_y.T
+        return (along_x @ octant.reshape(len(tables), len(along_x), -1)).reshape(len(tables), -1)
+
+    @property
+    def lag_weight(self) -> np.ndarray:
+        """The share of all pairs that each lag stands for."""
+        x, y, z = (_mirrors(size) / size for size in self.shape)
+        return (x[:, None, None] * y[:, None] * z).ravel().astype(np.float32)
+
+    @cached_property
+    def _cosines(self) -> list[np.ndarray]:
+        def matrix(size: int) -> np.ndarray:
+            index = np.arange(size // 2 + 1)
+            return np.cos(2 * np.pi / size * np.outer(index, index)) * _mirrors(size)
+
+        return [matrix(size).astype(np.float32) for size in self.shape]
+
+
+class Harmonics:
+    """The spherical harmonics up to ``lmax``."""
+
+    volume = 4 * np.pi
+    ndim = 2
+
+    def __init__(self, lmax: int) -> None:
+        self.k_perp, self.k_par = np.arange(lmax + 1.0), np.zeros(1)
+        self.count = 2 * self.k_perp + 1
+
+    def lags(self, tables: np.ndarray) -> np.ndarray:
+        """Legendre series, at enough Gauss nodes to integrate a product of three exactly."""
+        return ((tables * self.count) @ self._quadrature[0].T).astype(np.float32)
+
+    @property
+    def lag_weight(self) -> np.ndarray:
+        """The share of all pairs that each lag stands for."""
+        return self._quadrature[1]
+
+    @cached_property
+    def _quadrature(self) -> tuple[np.ndarray, np.ndarray]:
+        nodes, weights = scipy.special.roots_legendre(3 * len(self.count) // 2 + 1)
+        legendre = np.polynomial.legendre.legvander(nodes, len(self.count) - 1)
+        return legendre, (weights / 2).astype(np.float32)
+
+
+def _unsigned(size: int) -> np.ndarray:
+    """The absolute wavenumber index at each position of an FFT axis."""
+    return np.minimum(np.arange(size), size - np.arange(size))
+
+
+def _mirrors(size: int) -> np.ndarray:
+    """How many positions of an FFT axis share each absolute index."""
+    return np.bincount(_unsigned(size)).astype(np.float64)
+
+
+def _sum_rings(
+    first: Array, second: Array, ring: np.ndarray, twins: np.ndarray, rings: int
+) -> np.ndarray:
+    batch, _, depth = first.shape
+    if on_host(first):
+        sums = np.zeros((batch, rings, depth))
+        # Threads take rows ring by ring, so that no two write to the same sums.
+        order = ring.argsort(kind="stable")
+        cuts = [np.searchsorted(ring[order], ring[order[s.start]]) for s in shares(len(order))]
+        in_parallel(
+            lambda rows: _add_products(first, second, rows, ring, twins, sums),
+            np.split(order, cuts[1:]),
+        )
+        return sums
+    xp = namespace(first)
+    products = (first * second.conj()).real.astype(np.float64) * beside(twins, first)[:, None]
+    slot = (xp.arange(batch)[:, None] * rings + beside(ring, first))[:, :, None] * depth
+    sums = xp.bincount((slot + xp.arange(depth)).ravel(), products.ravel(), batch * rings * depth)
+    return to_host(sums).reshape(batch, rings, depth)
+
+
+@kernel
+def _add_products(
+    first: np.ndarray,
+    second: np.ndarray,
+    rows: np.ndarray,
+    ring: np.ndarray,
+    twins: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    for item in range(len(first)):
+        for row in rows:
+            for z in range(first.shape[2]):
+                a, b = np.complex128(first[item, row, z]), np.complex128(second[item, row, z])
+                sums[item, ring[row], z] += twins[row] * (a.real * b.real + a.imag * b.imag)

@@ -1,0 +1,83 @@
+"""The forms in which a user may give a signal's power spectrum."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import astropy.units as u
+import numpy as np
+import xarray as xr
+
+from xska21.core.errors import InputError
+from xska21.core.units import in_units
+from xska21.sky.hi import HI
+
+if TYPE_CHECKING:
+    from astropy.cosmology import FLRW
+
+
+@dataclass(frozen=True)
+class Signal:
+    """P(k, μ, z) in ``unit``² Mpc³, from an `HI` model or from a function of k or of k and μ."""
+
+    model: HI | Callable[..., Any]
+    unit: u.UnitBase
+    cosmology: "FLRW"
+
+    @classmethod
+    def of(cls, signal: Any, unit: u.UnitBase, cosmology: "FLRW") -> "Signal":
+        """From None (the fiducial model), a model, a function, or a spherical spectrum."""
+        if isinstance(signal, xr.Dataset | xr.DataArray):
+            table = signal.get("power") if isinstance(signal, xr.Dataset) else signal
+            if table is None or table.dims != ("k",):
+                raise InputError("a spectrum given as signal= must be a power on k alone")
+            signal = PowerTable.of(table.k.values, in_units(table, unit**2 * u.Mpc**3, "signal"))
+        if signal is not None and not isinstance(signal, HI) and not callable(signal):
+            raise InputError("signal= must be a function P(k) or P(k, mu), a spectrum, or xs.sky.HI")
+        return cls(HI() if signal is None else signal, unit, cosmology)
+
+    def __call__(self, k: np.ndarray, mu: np.ndarray, redshift: np.ndarray) -> np.ndarray:
+        """The power, in the broadcast shape of the arguments."""
+        if isinstance(self.model, HI):
+            power = self.model.power(k, mu, redshift, self.cosmology) * u.K**2 * u.Mpc**3
+        else:
+            power = self.model(k, mu) if _takes_mu(self.model) else self.model(k)
+        power = in_units(power, self.unit**2 * u.Mpc**3, "signal")
+        if not (np.isfinite(power) & (power >= 0)).all():
+            raise InputError(
+                f"signal= must be finite and not negative from k = {k.min():.2g} to "
+                f"{k.max():.2g} / Mpc; extend it to that range"
+            )
+        return np.broadcast_to(power, np.broadcast_shapes(k.shape, mu.shape, redshift.shape))
+
+
+@dataclass(frozen=True)
+class PowerTable:
+    """P(k) by log-log interpolation: flat below the table, and on its last slope above it."""
+
+    log_k: np.ndarray
+    log_power: np.ndarray
+
+    @classmethod
+    def of(cls, k: np.ndarray, power: np.ndarray) -> "PowerTable":
+        """From the rows of a table in which both values are positive."""
+        usable = (k > 0) & (power > 0)
+        k, first = np.unique(k[usable], return_index=True)
+        if len(k) < 2:
+            raise InputError("a table of P(k) needs two rows or more with positive k and power")
+        return cls(np.log(k), np.log(power[usable][first]))
+
+    def __call__(self, k: np.ndarray) -> np.ndarray:
+        """The power at ``k``."""
+        slope = min(0.0, np.diff(self.log_power[-2:])[0] / np.diff(self.log_k[-2:])[0])
+        beyond = (np.log(k) - self.log_k[-1]).clip(0)
+        return np.exp(np.interp(np.log(k), self.log_k, self.log_power) + slope * beyond)
+
+
+def _takes_mu(function: Callable[..., Any]) -> bool:
+    if isinstance(function, np.ufunc):
+        return function.nin == 2
+    options = inspect.signature(function).parameters.values()
+    positional = [p for p in options if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return sum(p.default is p.empty for p in positional) >= 2

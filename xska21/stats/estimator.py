@@ -1,0 +1,152 @@
+"""Kernels: band powers of one or two fields under given weights."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from xska21.core.backend import Array, beside, namespace, to_host
+from xska21.core.block import Block
+from xska21.core.errors import InputError
+from xska21.core.threads import in_parallel, shares
+from xska21.geometry.modes import pairs
+from xska21.stats.plan import Plan
+from xska21.stats.window import Decoupling, Window, decouple
+
+
+@dataclass(frozen=True)
+class RawPower:
+    """Power of the weighted data, normalised for white noise: by mode, and over all modes."""
+
+    table: np.ndarray
+    variance: np.ndarray
+
+
+def estimator_weight(plan: Plan, blocks: list[Block], weighted: bool, taper: Array | None) -> Array:
+    """The weight of each sample, or None if they are all alike and fill the space.
+
+    Two fields share the geometric mean of their weights, and so the mask of both.
+    """
+    if plan.space.filled and taper is None and all(_is_complete(b, weighted) for b in blocks):
+        return None
+    parts = [b.weights() if weighted else b.good().astype(np.float64) for b in blocks]
+    weight = parts[0] if len(parts) == 1 else namespace(parts[0]).sqrt(parts[0] * parts[1])
+    if taper is not None:
+        weight *= beside(taper, weight)
+    if not (largest := float(weight.max())) > 0:
+        raise InputError("every voxel is flagged, blank or of zero weight; check FLAG and WEIGHT")
+    weight /= largest
+    return as_field(plan, weight.astype(blocks[0].values.dtype, copy=False))
+
+
+def _is_complete(block: Block, weighted: bool) -> bool:
+    if block.weight is not None and weighted:
+        return False
+    if block.weight is not None or block.flag is not None:
+        return bool(block.good().all())
+    with np.errstate(all="ignore"):
+        sums = in_parallel(lambda run: float(block.values[run].sum()), shares(len(block.values)))
+    return bool(np.isfinite(sums).all())
+
+
+def as_field(plan: Plan, array: Array) -> Array:
+    """An array with the axes ``plan.dims``, in the shape that the plan's space takes."""
+    return array if plan.dims[0] == "x" else array.reshape(len(array), -1)
+
+
+class Estimator:
+    """Band powers in the bins of ``plan``. Arrays of them are (spectrum, bin)."""
+
+    def __init__(self, plan: Plan, weight: Array | None, shape: tuple[int, ...]) -> None:
+        self.plan, self.weight = plan, weight
+        space = plan.space
+        if weight is None:
+            spectra = shape[0] if space.per_channel else 1
+            self.amplitude, self.norm = None, np.full(spectra, np.prod(shape) / spectra)
+        else:
+            self.amplitude = weight * beside(np.sqrt(space.cell).astype(weight.dtype), weight)
+            self.norm = self.total(weight * weight)
+        self.empty = (self.norm == 0)[:, None] | (plan.bins.norm == 0)
+        self.norm[self.norm == 0] = np.inf
+
+    def total(self, array: Array) -> np.ndarray:
+        """The sum over the samples of each spectrum."""
+        rows = len(array) if self.plan.space.per_channel else 1
+        return to_host(array.reshape(rows, -1).sum(axis=1, dtype=np.float64))
+
+    def _each(self, numbers: np.ndarray, like: Array) -> Array:
+        """One number for each spectrum, shaped to broadcast against a field."""
+        return beside(numbers.astype(like.dtype).reshape(-1, *(1,) * (like.ndim - 1)), like)
+
+    def weigh(self, values: Array) -> Array:
+        """The field to transform: weighted, less its mean, and zero where missing."""
+        values = as_field(self.plan, values)
+        if self.amplitude is None:
+            return values
+        field = namespace(values).where(self.weight > 0, values, 0)
+        field -= self._each(self.total(field * self.amplitude) / self._amplitude_sum, field)
+        field *= self.amplitude
+        return field
+
+    @cached_property
+    def _amplitude_sum(self) -> np.ndarray:
+        return np.maximum(self.total(self.amplitude), 1e-300)
+
+    def raw(self, *fields: Array) -> list[RawPower]:
+        """Of one weighed field, its power; of two, each one's and then their cross power."""
+        tables = self.plan.space.spectra(*fields)
+        if self.amplitude is None:
+            scale = float(self.plan.space.cell.mean()) / self.norm[:, None]
+            return [RawPower(np.multiply(table, scale, out=table), np.empty(0)) for table in tables]
+        return [
+            RawPower(table / self.norm[:, None], self.total(first * second) / self.norm)
+            for table, (first, second) in zip(tables, pairs(fields), strict=True)
+        ]
+
+    def power(self, raw: RawPower) -> np.ndarray:
+        """The power in each bin, free of the window; NaN where a bin or a channel is empty."""
+        power = self.plan.bins.mean(raw.table)
+        if self.decoupling is not None:
+            power += self.decoupling.correction(raw.table, raw.variance)
+        elif len(self.plan.orders) > 1:
+            # A shell of few modes is not isotropic, and leaks its monopole into the others.
+            shells = len(self.plan.shells)
+            leak = self.plan.bins.mean(np.ones(len(self.plan.modes.count)))[shells:]
+            power[:, shells:] -= leak * np.tile(power[:, :shells], len(self.plan.orders) - 1)
+        return np.where(self.empty, np.nan, power)
+
+    def white_level(self, variance: Array) -> np.ndarray:
+        """The power, in each spectrum, of independent noise with this variance in each sample."""
+        if self.amplitude is None:
+            return self.total(variance) * float(self.plan.space.cell.mean()) / self.norm
+        xp = namespace(self.weight)
+        variance = xp.where(self.weight > 0, beside(variance, self.weight), 0)
+        return self.total(self.amplitude**2 * variance) / self.norm
+
+    @property
+    def unit_variance(self) -> np.ndarray:
+        """The variance of each bin's power where the raw power is 1 in every mode."""
+        if self.decoupling is not None:
+            return self.decoupling.variance
+        bins = self.plan.bins
+        squares = bins.norm if bins is self.plan.shells else bins.values.power(2) @ bins.count
+        # Each pixel of a radial spectrum is one more set of the same modes.
+        copies = self.norm * self.plan.space.cell.mean() / self.plan.modes.volume
+        return 2 * squares * bins.inverse_norm**2 / copies[:, None]
+
+    @cached_property
+    def decoupling(self) -> Decoupling | None:
+        """The correction for the window, if there is one."""
+        if self.weight is None:
+            return None
+        space, square = self.plan.space, self.weight * self.weight
+        root = beside(np.sqrt(space.lattice_cell).astype(square.dtype), square)
+        spread = self.weight * root
+        power, square_power, _ = space.spectra(spread, square)
+        window = Window(
+            power / self.norm[:, None],
+            square_power * space.modes.volume / self.norm[:, None] ** 2,
+            np.where(self.norm < np.inf, self.norm, 0) / np.maximum(self.total(spread) ** 2, 1e-300),
+            self.total(spread * spread) / self.norm,
+        )
+        return decouple(self.plan, window)

@@ -1,0 +1,91 @@
+"""Correcting a spectrum for the signal that cleaning removed."""
+
+import json
+from collections.abc import Hashable, Mapping
+
+import numpy as np
+import xarray as xr
+
+from xska21.core.backend import to_host
+from xska21.core.coordinates import read_record
+from xska21.core.errors import InputError
+
+
+def cleaning_choices(cleaned: xr.Dataset) -> xr.Dataset:
+    """The scalars of a cleaning's fit that are whole numbers, such as ``n_modes``."""
+    scalars = [k for k, v in cleaned.data_vars.items() if not v.ndim and v.dtype.kind == "i"]
+    return xr.Dataset({name: cleaned[name].variable for name in scalars})
+
+
+def on_bins(
+    other: xr.Dataset, option: str, sizes: Mapping[str, int], coords: Mapping[Hashable, xr.Variable]
+) -> xr.Dataset:
+    """``other`` with its dimensions in order, once it is seen to have the same bins."""
+    if "frequency" in sizes and "frequency" in other.dims:
+        other = other.sortby("frequency")
+    edges = [name for name in coords if str(name).endswith(("_lower", "_upper"))]
+    if dict(other.sizes) != sizes or not all(
+        name in other.coords and np.allclose(other[name].values, coords[name].values, rtol=1e-6)
+        for name in edges
+    ):
+        raise InputError(f"{option}= was made for other bins; give both calls the same kind and bins")
+    return other.transpose(*sizes)
+
+
+def require_suitable(transfer: xr.Dataset, ds: xr.Dataset, record: Mapping[str, str]) -> None:
+    """Refuse a transfer function of another cleaning, estimator, grid or cosmology."""
+    if not isinstance(transfer, xr.Dataset) or "transfer" not in transfer:
+        raise InputError("transfer= needs the Dataset that transfer_function returned")
+    ours, theirs = (json.loads(item.attrs.get("cleaning", "[]")) for item in (ds, transfer))
+    differences = {
+        "another cleaning": ours != theirs,
+        "another kind of spectrum, taper or weighting": (
+            record["estimator"] != transfer.attrs.get("estimator")
+        ),
+        "another grid": record["grid"] != transfer.attrs.get("grid"),
+        "another cosmology": (
+            read_record(ds, "cosmology", None) != read_record(transfer, "cosmology", None)
+        ),
+    }
+    for what, differs in differences.items():
+        if differs:
+            raise InputError(
+                f"transfer= was made for {what}; call transfer_function on this cube, "
+                "with the options of this spectrum"
+            )
+
+
+def corrected(
+    power: np.ndarray,
+    error: np.ndarray,
+    noise: np.ndarray,
+    transfer: xr.Dataset,
+    choices: xr.Dataset,
+    shells: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Power and error as they were before cleaning, less ``noise``. Arrays are (spectrum, bin).
+
+    The first ``shells`` bins are divided by the transfer function. Any more are higher
+    multipoles, from which the share of the monopole that cleaning leaks into them is taken.
+    """
+    for name, chosen in choices.items():
+        if name in transfer and int(transfer[name].data) != int(chosen.data):
+            raise InputError(
+                f"transfer= was made for a cleaning with {name} = {int(transfer[name].data)}, "
+                f"not {int(chosen.data)}; call transfer_function on this cube"
+            )
+
+    def part(name: str) -> np.ndarray:
+        return to_host(transfer[name].data).reshape(power.shape)
+
+    def monopole(array: np.ndarray) -> np.ndarray:
+        return np.tile(array[:, :shells], array.shape[1] // shells)
+
+    first = np.arange(power.shape[1]) < shells
+    power = power - np.where(first, 0, noise) - monopole(noise) * part("noise_transfer")
+    kept = part("transfer")
+    signal = monopole(power) / monopole(kept)
+    unsure = signal * part("scatter") / np.sqrt(transfer.attrs["n_mocks"])
+    error = np.hypot(error, np.nan_to_num(unsure)) / np.where(first, kept, 1.0)
+    power = np.where(first, signal, power - kept * signal)
+    return power, np.where(np.isnan(power), np.nan, error)

@@ -1,0 +1,186 @@
+"""What each kind of spectrum measures, and in which bins. It depends on coordinates alone."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import xarray as xr
+
+from xska21.core.coordinates import even_step
+from xska21.core.errors import InputError
+from xska21.geometry.bands import Bands, Reach, bin_edges, bin_index, indicator
+from xska21.geometry.cone import Cone
+from xska21.geometry.grid import Grid, grid_of
+from xska21.geometry.line import LineOfSight
+from xska21.geometry.modes import Modes, magnitudes
+from xska21.geometry.spaces import Maps, PeriodicBox, Sightlines, Space
+
+SpectrumKind: TypeAlias = Literal["spherical", "cylindrical", "multipoles", "radial", "angular"]
+
+_WAVENUMBER = "1 / Mpc"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A space and its bins. ``index`` is each mode's bin, or out of range if it is in none."""
+
+    kind: SpectrumKind
+    space: Space
+    #: Axis order of the data that the space takes; and their grid, unless they are a box.
+    dims: tuple[str, ...]
+    grid: Grid | None
+    #: For each axis of the bins, the edges, and the wavenumber of every mode along it.
+    axes: Mapping[str, tuple[np.ndarray, np.ndarray]]
+    #: What the power has in its unit besides the square of the data's.
+    measure: str
+    nyquist: float
+    #: For each channel, the length across the sky that one radian stands for.
+    scale: np.ndarray | None = None
+    orders: tuple[int, ...] = (0,)
+    index: np.ndarray = field(init=False)
+    shells: Bands = field(init=False)
+    bins: Bands = field(init=False)
+
+    def __post_init__(self) -> None:
+        sizes = [len(edges) - 1 for edges, _ in self.axes.values()]
+        index, *others = (bin_index(k, edges) for edges, k in self.axes.values())
+        for other, size in zip(others, sizes[1:], strict=True):
+            index = np.where((other >= 0) & (other < size), index * size + other, -1)
+        index[0] = -1  # the mean
+        shells = Bands.of(indicator(index, math.prod(sizes)), self.modes)
+        if not shells.norm.any():
+            raise InputError(
+                f"no mode lies within the bins; these data reach {self.nyquist:.3g}, "
+                "and wavenumbers are in 1/Mpc"
+            )
+        vars(self).update(index=index, shells=shells, bins=shells.multipoles(self.modes, self.orders))
+
+    @property
+    def modes(self) -> Modes:
+        """The modes of the space."""
+        return self.space.modes
+
+    def sizes(self, channels: int) -> dict[str, int]:
+        """The dimensions of the spectrum."""
+        sizes = {"frequency": channels} if self.space.per_channel else {}
+        sizes |= {"multipole": len(self.orders)} if self.kind == "multipoles" else {}
+        return sizes | {dim: len(edges) - 1 for dim, (edges, _) in self.axes.items()}
+
+    def coords(self) -> dict[str, xr.Variable]:
+        """For each axis of the bins, the mean of each bin's modes and the bin's edges."""
+        coords = {}
+        shape = [len(edges) - 1 for edges, _ in self.axes.values()]
+        count = self.shells.norm.reshape(shape)
+        for axis, (dim, (edges, k)) in enumerate(self.axes.items()):
+            others = tuple(set(range(len(shape))) - {axis})
+            total, modes = (self.shells.mean(k).reshape(shape) * count).sum(others), count.sum(others)
+            mean = np.where(modes > 0, total / np.maximum(modes, 1), (edges[1:] + edges[:-1]) / 2)
+            attrs = {"units": "1" if dim == "ell" else _WAVENUMBER}
+            for name, values in ((dim, mean), (f"{dim}_lower", edges[:-1]), (f"{dim}_upper", edges[1:])):
+                coords[name] = xr.Variable(dim, values, attrs)
+        if self.kind == "multipoles":
+            coords["multipole"] = xr.Variable("multipole", list(self.orders), {"units": "1"})
+        return coords
+
+
+def make_plan(ds: xr.Dataset, kind: str, bins: Any) -> Plan:
+    """The plan for a cube or box whose coordinates ascend."""
+    if kind not in _PLANNERS:
+        raise InputError(f"there is no {kind!r} spectrum; use {', '.join(_PLANNERS)}")
+    return _PLANNERS[kind](ds, kind, bins)
+
+
+def _box_lengths(box: xr.Dataset) -> np.ndarray:
+    return np.array([even_step(box[dim].values, dim) * box.sizes[dim] for dim in "xyz"])
+
+
+def _plan_volume(ds: xr.Dataset, kind: Any, bins: Any) -> Plan:
+    grid = None if "z" in ds.dims else grid_of(ds)
+    space: PeriodicBox | Cone
+    if grid is None:
+        shape, extent = [ds.sizes[dim] for dim in "xyz"], _box_lengths(ds)
+        space, nyquist = PeriodicBox(shape, extent), np.pi * np.array(shape) / extent
+    else:
+        space = Cone(grid, LineOfSight.of(ds), unrolled=kind != "spherical")
+        extent, nyquist = space.extent, space.nyquist
+
+    def reach(axes: slice, lowest: float | None = None) -> Reach:
+        lengths = extent[axes]
+        step = 2 * np.pi / lengths.prod() ** (1 / len(lengths))
+        return Reach(2 * np.pi / lengths.max() if lowest is None else lowest, step, nyquist[axes].min())
+
+    if kind == "cylindrical":
+        across, along = _pair(bins)
+        edges = {
+            "k_perp": bin_edges(across, reach(slice(2), 0.0), _WAVENUMBER, 12),
+            "k_par": bin_edges(along, reach(slice(2, 3), 0.0), _WAVENUMBER, 12),
+        }
+        highest = nyquist
+    else:
+        edges = {"k": bin_edges(bins, reach(slice(3)), _WAVENUMBER, 20)}
+        highest = np.full(3, max(nyquist.min(), edges["k"][-1]))
+    if isinstance(space, Cone):
+        space.limit_to(highest)
+    return Plan(
+        kind,
+        space,
+        ("x", "y", "z") if grid is None else ("frequency", *grid.dims),
+        grid,
+        _with_wavenumbers(edges, space.modes),
+        "Mpc3",
+        float(nyquist.min()),
+        space.scale if isinstance(space, Cone) else None,
+        (0, 2, 4) if kind == "multipoles" else (0,),
+    )
+
+
+def _plan_radial(ds: xr.Dataset, kind: Any, bins: Any) -> Plan:
+    if "z" in ds.dims:
+        grid, dims, depth, size = None, ("z", "y", "x"), _box_lengths(ds)[2], ds.sizes["z"]
+        width = np.full(size, depth / size)
+        space = Sightlines(ds.z.values, width, depth, size)
+    else:
+        grid, line = grid_of(ds), LineOfSight.of(ds)
+        dims, depth, width = ("frequency", *grid.dims), line.depth, line.width  # type: ignore[assignment]
+        space = Sightlines(line.distance, width, 2 * depth, 2 * int(depth / width.max()) + 1)
+    reach = Reach(2 * np.pi / depth, 2 * np.pi / depth, np.pi / width.max())
+    axes = _with_wavenumbers({"k": bin_edges(bins, reach, _WAVENUMBER, 20)}, space.modes)
+    return Plan(kind, space, dims, grid, axes, "Mpc", reach.highest)
+
+
+def _plan_angular(ds: xr.Dataset, kind: Any, bins: Any) -> Plan:
+    if "z" in ds.dims:
+        raise InputError("a box has no angles; use the cylindrical spectrum")
+    grid = grid_of(ds)
+    step = max(2.0, 2 * np.pi / math.sqrt(grid.pixel_area.sum()))
+    edges = bin_edges(bins, Reach(step, step, grid.highest_multipole), "", 16)
+    axes = _with_wavenumbers({"ell": edges}, grid.modes)
+    dims, scale = ("frequency", *grid.dims), np.ones(ds.sizes["frequency"])
+    return Plan(kind, Maps(grid), dims, grid, axes, "sr", grid.highest_multipole, scale)
+
+
+def _pair(bins: Any) -> tuple[Any, Any]:
+    """The bins across the line of sight and along it, given as one for both or as a pair."""
+    is_pair = isinstance(bins, tuple | list) and len(bins) == 2
+    is_pair = is_pair and not any(isinstance(part, float) for part in bins)
+    return (bins[0], bins[1]) if is_pair else (bins, bins)
+
+
+def _with_wavenumbers(
+    edges: Mapping[str, np.ndarray], modes: Modes
+) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    if "k_perp" not in edges:
+        return {dim: (values, magnitudes(modes)) for dim, values in edges.items()}
+    across, along = np.meshgrid(modes.k_perp, modes.k_par, indexing="ij")
+    return {"k_perp": (edges["k_perp"], across.ravel()), "k_par": (edges["k_par"], along.ravel())}
+
+
+_PLANNERS: dict[str, Callable[[xr.Dataset, Any, Any], Plan]] = {
+    "spherical": _plan_volume,
+    "cylindrical": _plan_volume,
+    "multipoles": _plan_volume,
+    "radial": _plan_radial,
+    "angular": _plan_angular,
+}

@@ -1,0 +1,179 @@
+"""The `pspec` verb."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import astropy.units as u
+import numpy as np
+import xarray as xr
+from dask.base import is_dask_collection
+
+from xska21.core.backend import beside
+from xska21.core.coordinates import require_same_grid
+from xska21.core.errors import InputError
+from xska21.core.graph import solve
+from xska21.core.model import CUBES, as_block, as_dataset, ascending, checked, extra_dims, measured
+from xska21.core.units import unit_of
+from xska21.core.verb import verb
+from xska21.instrument.beam import gaussian_window
+from xska21.stats.errors import band_errors
+from xska21.stats.loss import cleaning_choices, corrected, on_bins, require_suitable
+from xska21.stats.noise import known_noise, noise_power
+from xska21.stats.plan import Plan, SpectrumKind
+from xska21.stats.setup import Setup
+
+_BEAM_CHANNELS = 32
+
+
+@verb(*CUBES, "box")
+def pspec(
+    data: xr.Dataset,
+    /,
+    kind: SpectrumKind = "spherical",
+    *,
+    bins: Any = None,
+    cross: xr.Dataset | xr.DataArray | None = None,
+    noise: Any = None,
+    transfer: xr.Dataset | None = None,
+    weighted: bool = True,
+    taper: Any = None,
+) -> xr.Dataset:
+    """The power spectrum of a cube or box, free of the effects of its mask, weights and taper.
+
+    Parameters
+    ----------
+    data
+        A flat cube, a HEALPix cube or a box. It is gathered into one task's memory.
+    kind
+        ``"spherical"``, ``"cylindrical"``, ``"multipoles"`` (0, 2 and 4), ``"radial"``, or
+        ``"angular"``, which gives one spectrum for each channel.
+    bins
+        A count, or edges in 1/Mpc or in multipole. A cylindrical spectrum also takes a pair of
+        those, across the line of sight and along it.
+    cross
+        A second field on the same grid.
+    noise
+        The noise to subtract, as it was before any cleaning: ``"weight"`` for 1 / ``WEIGHT``;
+        a temperature quantity for the rms of a voxel, or of one in each channel; a bare number
+        or array for the power itself; or a spectrum measured in the same bins.
+    transfer
+        The result of `transfer_function`, to correct for the signal lost in cleaning.
+    weighted
+        Whether to weight voxels by ``WEIGHT``. Missing voxels are left out either way.
+    taper
+        A SciPy window along the line of sight, or a mapping from dimensions to windows.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``power``, its ``error``, the ``mode_count`` and the ``beam_window``, on the mean
+        wavenumber of each bin's modes. The attributes ``noise``, ``beam`` and ``signal_loss``
+        say what is still in it.
+    """
+    order = data.frequency.values.argsort() if "frequency" in data.dims else np.arange(0)
+    fields = [ascending(data)]
+    if cross is not None:
+        fields.append(_partner(cross, data))
+    ds = fields[0]
+    setup = Setup.of(ds, kind, bins, weighted, taper)
+    plan = setup.plan()
+    sizes, coords = plan.sizes(len(order)), plan.coords()
+    unit = unit_of(ds.SKY) * unit_of(fields[-1].SKY) * u.Unit(plan.measure)
+    known = None if noise is None else known_noise(noise, ds, plan, unit, order)
+    if isinstance(known, xr.Dataset):
+        known = on_bins(known, "noise", sizes, coords)
+    cleaned = next((field for field in fields if "cleaning" in field.attrs), ds)
+    if transfer is not None:
+        require_suitable(transfer, cleaned, setup.record())
+        transfer = on_bins(transfer, "transfer", sizes, coords)
+    inputs = [known, transfer, cleaning_choices(cleaned), *map(measured, fields)]
+    if not any(map(is_dask_collection, fields)):
+        inputs = [item.compute() if is_dask_collection(item) else item for item in inputs]
+    solution = solve(_measure, setup, setup.shared(plan, *inputs), *inputs)
+    units = {"power": unit, "error": unit, "mode_count": u.one}
+    units |= {} if noise is None else {"noise": unit}
+    spectrum = setup.labelled(sizes, coords, solution, units, ds.SKY.data)
+    window = _beam_window(plan, fields).reshape(tuple(sizes.values()))
+    spectrum["beam_window"] = (tuple(sizes), beside(window, ds.SKY.data), {"units": "1"})
+    contents = _contents(fields, noise, transfer)
+    spectrum.power.attrs["long_name"] = contents["contents"]
+    return spectrum.assign_attrs(contents, nyquist=plan.nyquist)
+
+
+@dataclass(frozen=True)
+class _Measurement:
+    power: np.ndarray
+    error: np.ndarray
+    mode_count: np.ndarray
+    noise: np.ndarray
+
+
+def _measure(
+    setup: Setup,
+    plan: Plan | None,
+    known: Any,
+    transfer: xr.Dataset | None,
+    choices: xr.Dataset,
+    *cubes: xr.Dataset,
+) -> _Measurement:
+    plan = plan or setup.plan()
+    estimator = setup.estimator(plan, *cubes)
+    fields = [estimator.weigh(as_block(cube, plan.dims).values) for cube in cubes]
+    raws = estimator.raw(*fields)
+    power, error = estimator.power(raws[-1]), band_errors(estimator, raws, fields)
+    noise = np.zeros_like(power) if known is None else noise_power(known, estimator, cubes[0])
+    shells = len(plan.shells)
+    variance = np.tile(estimator.unit_variance[:, :shells], len(plan.orders))
+    mode_count = 2 / np.where(estimator.empty | (variance <= 0), np.inf, variance)
+    if transfer is None:
+        return _Measurement(power - noise, error, mode_count.round(6), noise)
+    power, error = corrected(power, error, noise, transfer, choices, shells)
+    return _Measurement(power, error, mode_count.round(6), noise)
+
+
+def _partner(cross: xr.Dataset | xr.DataArray, ds: xr.Dataset) -> xr.Dataset:
+    other = checked(as_dataset(cross), "cross=", (*CUBES, "box"))
+    if extra := extra_dims(other):
+        raise InputError(f"cross= has a {extra[0]} dimension that the data lack; select along it")
+    require_same_grid(ds, other, "cross")
+    other = ascending(other)
+    return other.copy(data={k: beside(v.data, ds.SKY.data) for k, v in other.data_vars.items()})
+
+
+def _beam_window(plan: Plan, fields: list[xr.Dataset]) -> np.ndarray:
+    """The factor by which the beams damp isotropic power in each bin."""
+    beams = [ds.beam_fwhm.values for ds in (fields[0], fields[-1]) if "beam_fwhm" in ds.coords]
+    spectra = fields[0].sizes["frequency"] if plan.space.per_channel else 1
+    if not beams:
+        return np.tile(1.0 * (np.arange(len(plan.bins)) < len(plan.shells)), (spectra, 1))
+    if plan.scale is None:
+        return np.full(len(plan.bins), np.nan)
+    every = 1 if plan.space.per_channel else max(1, len(plan.scale) // _BEAM_CHANNELS)
+    channels = slice(every // 2, None, every)
+    multipole = np.outer(plan.scale[channels], plan.modes.k_perp)
+    damping = np.prod([gaussian_window(multipole, beam[channels, None]) for beam in beams], axis=0)
+    if not plan.space.per_channel:
+        damping = damping.mean(axis=0).repeat(len(plan.modes.k_par))
+    return np.where(plan.bins.norm > 0, plan.bins.mean(damping), np.nan)
+
+
+def _contents(fields: list[xr.Dataset], noise: Any, transfer: xr.Dataset | None) -> dict[str, str]:
+    """What is still in the spectrum, as attributes and as a phrase for its plot."""
+    cleaned = any("cleaning" in ds.attrs for ds in fields)
+    has_beam = any("beam_fwhm" in ds.coords for ds in fields)
+    is_box = "z" in fields[0].dims
+    state = {
+        "noise": "subtracted" if noise is not None else "included" if len(fields) == 1 else "only if shared",
+        "beam": "included" if has_beam else "none" if is_box else "unknown",
+        "signal_loss": "corrected" if transfer is not None else "uncorrected" if cleaned else "none",
+    }
+    phrases = {
+        "noise": {"included": "noise included", "only if shared": "any shared noise included", "subtracted": "noise subtracted"},
+        "beam": {"included": "beam not removed", "unknown": "any beam not removed", "none": ""},
+        "signal_loss": {
+            "corrected": "signal loss corrected",
+            "uncorrected": "signal loss not corrected",
+            "none": "" if is_box else "foregrounds not cleaned",
+        },
+    }
+    return state | {"contents": ", ".join(filter(None, (phrases[k][v] for k, v in state.items())))}

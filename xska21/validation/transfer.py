@@ -1,0 +1,206 @@
+"""The `transfer_function` verb: signal loss, measured by injecting mocks."""
+
+import json
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import astropy.units as u
+import numpy as np
+import xarray as xr
+
+from xska21.core.backend import Array, beside, namespace, to_host
+from xska21.core.coordinates import grid_fingerprint
+from xska21.core.cosmology import cosmology_of
+from xska21.core.errors import InputError
+from xska21.core.graph import solve, solve_each
+from xska21.core.model import CUBES, as_block, ascending, measured
+from xska21.core.units import unit_of
+from xska21.core.verb import verb
+from xska21.foregrounds.steps import Step, as_performed, recorded_steps, residual_after
+from xska21.geometry.grid import grid_of
+from xska21.geometry.line import LineOfSight
+from xska21.instrument.beam import gaussian_window
+from xska21.numerics.random import stream
+from xska21.sky.fields import LightCone
+from xska21.sky.signal import Signal
+from xska21.stats.loss import cleaning_choices
+from xska21.stats.plan import SpectrumKind
+from xska21.stats.setup import Setup
+
+#: Below this share of the signal, the correction is no longer to be trusted.
+LEAST_TRANSFER = 0.2
+
+# White noise fills every mode, so its loss settles in fewer mocks than the signal's.
+_SIGNAL_MOCKS_PER_NOISE_MOCK = 5
+# A bin is beyond the beam if its own power is less than this share of what leaks in with it.
+_LEAST_OWN_POWER = 0.1
+
+
+@verb(*CUBES)
+def transfer_function(
+    cleaned: xr.Dataset,
+    /,
+    kind: SpectrumKind = "spherical",
+    *,
+    n_mocks: int = 100,
+    seed: int = 0,
+    signal: Any = None,
+    bins: Any = None,
+    weighted: bool = True,
+    taper: Any = None,
+) -> xr.Dataset:
+    """The share of the signal's power that survived the cleaning of ``cleaned``.
+
+    Each Gaussian mock M has the cube's beam and mask, and is added to the data X. The cleaning
+    is fitted again, with the same choices, and T = P(clean(X + M) - clean(X), M) / P(M, M).
+
+    Parameters
+    ----------
+    cleaned
+        The Dataset that `clean` returned. It is gathered into the memory of each worker.
+    kind, bins, weighted, taper
+        As for the `pspec` that the result will correct.
+    n_mocks, seed
+        How many mocks, and which. The result does not depend on chunks or workers.
+    signal
+        The mocks' spectrum: a function P(k) or P(k, μ), with k in 1/Mpc and P in the cube's
+        unit squared times Mpc³; a spherical spectrum; or, by default, `~xska21.sky.HI`.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``transfer``, NaN where less than a fifth of the signal survives; its ``scatter`` from
+        mock to mock; and ``noise_transfer``, the share of white noise that survives.
+
+    References
+    ----------
+    Cunnington et al. (2023), MNRAS 523, 2453.
+    """
+    if not isinstance(n_mocks, int | np.integer) or n_mocks < 1:
+        raise InputError(f"n_mocks must be a whole number, one or more, not {n_mocks!r}")
+    stream(seed, "check")
+    cleaned = ascending(cleaned)
+    steps = _repeatable_steps(cleaned)
+    setup = Setup.of(cleaned, kind, bins, weighted, taper)
+    plan = setup.plan()
+    model = Signal.of(signal, unit_of(cleaned.SKY), cosmology_of(cleaned))
+    model(np.array([0.1]), np.array([0.5]), LineOfSight.of(cleaned).redshift)
+    # The methods travel apart from their fits, which may be lazy.
+    methods, fits = [(step.method, record) for step, record in steps], [step.fit for step, _ in steps]
+    data = measured(cleaned).assign(FOREGROUND=cleaned.FOREGROUND)
+    injector = solve(_Injector, setup, setup.shared(plan, data), model, seed, methods, data, *fits)
+    noise_mocks = math.ceil(n_mocks / _SIGNAL_MOCKS_PER_NOISE_MOCK)
+    jobs = [("signal", n) for n in range(n_mocks)] + [("noise", n) for n in range(noise_mocks)]
+    solution = solve(_summarise, len(plan.shells), n_mocks, *solve_each(_inject, jobs, injector))
+    sizes = plan.sizes(cleaned.sizes["frequency"])
+    units = dict.fromkeys(("transfer", "scatter", "noise_transfer"), u.one)
+    result = setup.labelled(sizes, plan.coords(), solution, units, cleaned.SKY.data)
+    result = result.assign(cleaning_choices(cleaned).data_vars)
+    return result.assign_attrs(cleaning=cleaned.attrs["cleaning"], n_mocks=int(n_mocks))
+
+
+def _repeatable_steps(cleaned: xr.Dataset) -> list[tuple[Step, dict[str, Any]]]:
+    if "cleaning" not in cleaned.attrs or "FOREGROUND" not in cleaned:
+        raise InputError(
+            "transfer_function needs the whole Dataset that clean returned; clean the cube first"
+        )
+    grids = {record["grid"] for record in json.loads(cleaned.attrs["cleaning"])}
+    if grids != {grid_fingerprint(cleaned)}:
+        raise InputError(
+            "the cube was cut after it was cleaned, so its cleaning cannot be repeated; "
+            "cut it before, or flag the unwanted part"
+        )
+    return recorded_steps(cleaned, "transfer_function")
+
+
+class _Injector:
+    """Everything that the mocks share. It holds the cube in memory."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        plan: Any,
+        signal: Signal,
+        seed: int,
+        methods: list[tuple[Any, dict[str, Any]]],
+        cleaned: xr.Dataset,
+        *fits: xr.Dataset,
+    ) -> None:
+        self.plan, self.seed = plan or setup.plan(), seed
+        pairs = zip(methods, fits, strict=True)
+        self.steps = [as_performed(Step(method, fit), record) for (method, record), fit in pairs]
+        # The residual is NaN wherever the cleaning found data missing. Flags added since then
+        # belong to the spectrum alone.
+        dims = self.plan.dims
+        residual, foreground = (cleaned[k].variable.set_dims(dims).data for k in ("SKY", "FOREGROUND"))
+        self.data = namespace(residual).add(residual, foreground, dtype=np.float64, order="C")
+        self.cube = measured(cleaned).drop_vars("FLAG", errors="ignore")
+        self.baseline = self._cleaned(self.data)
+        self.estimator = setup.estimator(self.plan, cleaned)
+        self.estimator.decoupling  # noqa: B018  (made once, before the mocks run side by side)
+        beam = None
+        if "beam_fwhm" in cleaned.coords:
+            beam = partial(gaussian_window, fwhm=cleaned.beam_fwhm.values[:, None])
+        self.cone = LightCone(grid_of(cleaned), LineOfSight.of(cleaned), signal, beam)
+
+    def _cleaned(self, values: Array) -> Array:
+        cube = self.cube.assign(SKY=(self.plan.dims, values, self.cube.SKY.attrs))
+        return residual_after(cube, self.steps).SKY.variable.set_dims(self.plan.dims).data
+
+    def mock(self, component: str, number: int) -> Array:
+        """A mock of the signal, or of white noise that follows the weights, as bright as it."""
+        signal = self.cone.draw(stream(self.seed, "signal", number)).reshape(self.data.shape)
+        if component == "signal":
+            return beside(signal, self.data)
+        noise = stream(self.seed, "noise", number).standard_normal(signal.shape, np.float32)
+        if "WEIGHT" in self.cube:
+            weight = to_host(as_block(self.cube, self.plan.dims).weights())
+            noise /= np.sqrt(np.where(weight > 0, weight / weight.max(), np.inf))
+        return beside(noise * (signal.std() / noise.std()), self.data)
+
+    def powers(self, mock: Array) -> np.ndarray:
+        """P(what survives, mock), P(mock, mock), and the latter before its window is undone."""
+        survivor = (self._cleaned(self.data + mock) - self.baseline).astype(np.float32)
+        # A refit may judge a few more spectra unfit than the first did.
+        survivor = namespace(survivor).where(survivor == survivor, survivor, 0)
+        _, own, cross = self.estimator.raw(*map(self.estimator.weigh, (survivor, mock)))
+        power = self.estimator.power
+        return np.array([power(cross), power(own), self.plan.bins.mean(own.table)])
+
+
+def _inject(job: tuple[str, int], injector: _Injector) -> np.ndarray:
+    return injector.powers(injector.mock(*job))
+
+
+@dataclass(frozen=True)
+class _Transfer:
+    transfer: np.ndarray
+    scatter: np.ndarray
+    noise_transfer: np.ndarray
+
+
+def _summarise(shells: int, n_mocks: int, *powers: np.ndarray) -> _Transfer:
+    """Ratios of the mocks' mean powers.
+
+    A higher multipole may vanish, so it gets no ratio to itself: it gets the change that
+    cleaning makes in it, over the monopole.
+    """
+    first = np.arange(powers[0].shape[-1]) < shells
+
+    def monopole(array: np.ndarray) -> np.ndarray:
+        return np.tile(array[..., :shells], len(first) // shells)
+
+    def ratios(mocks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        cross, own, raw = mocks.swapaxes(0, 1)
+        change, own = np.where(first, cross, cross - own), monopole(own)
+        total = own.mean(axis=0)
+        total = np.where(total > _LEAST_OWN_POWER * monopole(raw).mean(axis=0), total, np.nan)
+        ratio = change.mean(axis=0) / total
+        spread = np.sqrt(((change - ratio * own) ** 2).sum(axis=0) / (len(mocks) - 1 or np.nan))
+        return ratio, spread / total
+
+    transfer, scatter = ratios(np.array(powers[:n_mocks]))
+    trusted = np.where(monopole(transfer) >= LEAST_TRANSFER, 1.0, np.nan)
+    return _Transfer(transfer * trusted, scatter * trusted, ratios(np.array(powers[n_mocks:]))[0])
