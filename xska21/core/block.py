@@ -23,11 +23,14 @@ class Block:
 
     def good(self) -> Array:
         """True where the value is finite, unflagged and has positive, finite weight."""
-        good = namespace(self.values).isfinite(self.values)
+        return self.passes(namespace(self.values).isfinite(self.values))
+
+    def passes(self, good: Array) -> Array:
+        """``good``, less what the flags and weights rule out."""
         if self.flag is not None:
-            good &= ~self.flag
+            good = good & ~self.flag
         if self.weight is not None:
-            good &= (self.weight > 0) & (self.weight < np.inf)
+            good = good & ((self.weight > 0) & (self.weight < np.inf))
         return good
 
     def weights(self) -> Array:

@@ -49,7 +49,8 @@ def cube(
     nside, cell_ids
         For part of a HEALPix sky: the resolution, and the RING number of each cell.
     beam_fwhm
-        Width of the Gaussian beam in degrees: one value, or one per channel.
+        Width of the Gaussian beam in degrees: one value, one per channel, or a function of
+        frequency in Hz.
     units
         Unit of ``data``, K by default. Jy/beam and Jy/sr are converted to K.
     weight, flag
@@ -164,7 +165,9 @@ def _healpix(count: int, nside: int | None, cell_ids: Any) -> dict[str, xr.Varia
     ids = np.asarray(cell_ids)
     distinct = ids.dtype.kind in "iu" and ids.shape == np.unique(ids).shape == (count,)
     if nside is None or not distinct or ids.min() < 0 or ids.max() >= 12 * nside**2:
-        raise InputError(f"cell_ids must be {count} distinct RING pixel numbers at the given nside=")
+        raise InputError(
+            f"cell_ids must be {count} distinct RING pixel numbers at the given nside="
+        )
     return coordinates.healpix_coords(int(nside), ids)
 
 
@@ -212,7 +215,9 @@ def _companion(
     array = _as_array(value)
     dims = value.dims if isinstance(value, xr.DataArray) else _infer_dims(option, array.shape, main)
     if any(n not in (1, main.sizes.get(dim)) for dim, n in zip(dims, array.shape, strict=True)):
-        raise InputError(f"{option} has shape {array.shape}, which does not fit data of {main.shape}")
+        raise InputError(
+            f"{option} has shape {array.shape}, which does not fit data of {main.shape}"
+        )
     array = beside(array.astype(dtype or storage_dtype(array.dtype), copy=False), main.data)
     return xr.Variable(dims, array, {"units": units}).squeeze()
 

@@ -31,7 +31,9 @@ def read_record(ds: xr.Dataset, name: str, default: Any) -> Any:
     if len(np.unique(ds[name].values)) > 1:
         raise InputError(f"the data mix more than one {name}; join only data that agree on it")
     if "json" not in ds[name].attrs:
-        raise InputError(f"the {name} coordinate has lost its attributes; copy it from the original")
+        raise InputError(
+            f"the {name} coordinate has lost its attributes; copy it from the original"
+        )
     return json.loads(ds[name].attrs["json"])
 
 
@@ -42,7 +44,9 @@ def channel_coords(frequency: Any, count: int, beam_fwhm: Any = None) -> dict[st
         raise InputError(f"{len(hertz)} frequencies were given for {count} channels; give one each")
     coords = {"frequency": xr.Variable("frequency", hertz, {"units": "Hz"})}
     if beam_fwhm is not None:
-        degrees = in_units(beam_fwhm, "deg", "beam_fwhm")
+        degrees = in_units(
+            beam_fwhm(hertz) if callable(beam_fwhm) else beam_fwhm, "deg", "beam_fwhm"
+        )
         if degrees.shape not in ((), (count,)) or not (np.isfinite(degrees) & (degrees > 0)).all():
             raise InputError(f"beam_fwhm must be positive: one width, or {count}, in degrees")
         coords["beam_fwhm"] = xr.Variable("frequency", degrees * np.ones(count), {"units": "deg"})
@@ -96,7 +100,9 @@ def wcs_coords(wcs: "WCS", nx: int, ny: int) -> dict[str, xr.Variable]:
 def even_step(values: np.ndarray, name: str) -> float:
     """The step of an evenly spaced axis."""
     if len(values) < 2:
-        raise InputError(f"the data have one pixel along {name}, so no spacing; select more of them")
+        raise InputError(
+            f"the data have one pixel along {name}, so no spacing; select more of them"
+        )
     step = (values[-1] - values[0]) / (len(values) - 1)
     if not step or not np.allclose(np.diff(values), step, rtol=1e-3, atol=0):
         raise InputError(f"{name} is unevenly spaced; flag the unwanted pixels, do not drop them")
@@ -119,4 +125,6 @@ def require_same_grid(ds: xr.Dataset, other: xr.Dataset, option: str) -> None:
         if read_record(ds, name, default) != read_record(other, name, default):
             raise InputError(f"{option}= has another {name} than the data; use the same for both")
     if grid_fingerprint(ds) != grid_fingerprint(other):
-        raise InputError(f"{option}= is on another grid than the data; select the same part of both")
+        raise InputError(
+            f"{option}= is on another grid than the data; select the same part of both"
+        )

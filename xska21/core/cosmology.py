@@ -37,7 +37,9 @@ def _record(cosmology: "str | FLRW") -> Any:
     for name in models.available:
         if cosmology.is_equivalent(getattr(models, name)):
             return name
-    values = {k: u.Quantity(v).value.tolist() for k, v in cosmology.parameters.items() if v is not None}
+    values = {
+        k: u.Quantity(v).value.tolist() for k, v in cosmology.parameters.items() if v is not None
+    }
     record = {"class": type(cosmology).__name__, **values}
     _build(json.dumps(record))
     return record

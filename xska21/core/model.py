@@ -72,7 +72,11 @@ def checked(ds: xr.Dataset, verb: str, kinds: tuple[Kind, ...]) -> xr.Dataset:
         found = f"a {NOUNS[kind]}" if kind else f"data with dimensions {tuple(ds.dims)}"
         raise InputError(f"{verb} needs a {wanted}, not {found}; see xs.open, xs.cube and xs.box")
     name, dims = LAYOUTS[kind]
-    if lazy := {key: coord.variable.compute() for key, coord in ds.coords.items() if coord.chunks is not None}:
+    if lazy := {
+        key: coord.variable.compute()
+        for key, coord in ds.coords.items()
+        if coord.chunks is not None
+    }:
         ds = ds.assign_coords(lazy)
     for dim in dims:
         _check_coordinate(ds, dim)
@@ -83,7 +87,9 @@ def checked(ds: xr.Dataset, verb: str, kinds: tuple[Kind, ...]) -> xr.Dataset:
             raise InputError(f"{companion} has a dimension that {name} lacks; select along it")
     dtypes = {key: storage_dtype(ds[key].dtype) for key in (name, "WEIGHT") if key in ds}
     dtypes |= {"FLAG": np.dtype(bool)} if "FLAG" in ds else {}
-    return ds.assign({k: ds[k].astype(dtype) for k, dtype in dtypes.items() if ds[k].dtype != dtype})
+    return ds.assign(
+        {k: ds[k].astype(dtype) for k, dtype in dtypes.items() if ds[k].dtype != dtype}
+    )
 
 
 def _check_coordinate(ds: xr.Dataset, dim: str) -> None:
@@ -124,6 +130,12 @@ def as_block(ds: xr.Dataset, dims: tuple[Hashable, ...]) -> Block:
     """The plain arrays of an in-memory cube or box, with axes in the order ``dims``."""
     names = ("SKY", *_COMPANIONS)
     return Block(*(ds[name].variable.set_dims(dims).data if name in ds else None for name in names))
+
+
+def good_values(ds: xr.Dataset) -> xr.DataArray:
+    """Where ``SKY`` is not missing, lazily if it is lazy."""
+    block = Block(ds.SKY, ds.get("WEIGHT"), ds.get("FLAG"))
+    return block.passes(np.isfinite(ds.SKY)).transpose(*ds.SKY.dims)
 
 
 def ascending(ds: xr.Dataset) -> xr.Dataset:

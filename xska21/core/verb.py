@@ -66,7 +66,9 @@ def _over_tree(
     nodes = {path: node.to_dataset() for path, node in tree.subtree_with_keys}
     suited = [path for path, ds in nodes.items() if kind_of(ds) in kinds]
     if not suited:
-        raise InputError(f"no node of the tree holds data for {call.__name__}; select one that does")
+        raise InputError(
+            f"no node of the tree holds data for {call.__name__}; select one that does"
+        )
     for path in suited:
         options = {
             key: value[path].to_dataset() if isinstance(value, xr.DataTree) else value

@@ -94,8 +94,14 @@ def _stack(
     model = pilot.model
     scale = np.sqrt(model.channel_weight) / _unit(pilot)
     subtract(
-        block.values, model.mean, model.basis, fit.amplitudes,
-        residual=rows[:size], scale=scale, gain=gain, fill=0.0,
+        block.values,
+        model.mean,
+        model.basis,
+        fit.amplitudes,
+        residual=rows[:size],
+        scale=scale,
+        gain=gain,
+        fill=0.0,
     )
     lengths = xp.maximum(xp.sqrt((sources**2).sum(axis=1)), 1e-300)
     rows[size:] = sources / lengths[:, None]
@@ -141,4 +147,6 @@ def pilot_with_basis(sample: Block, model: SpectralModel) -> SampleFit:
     mean = np.linalg.lstsq(normal, target, rcond=1e-11)[0]
     centred = np.where(weight > 0, sample.values - mean[:, None], 0.0)
     floor = float(np.sqrt(np.mean(weight * centred**2)))
-    return SampleFit(SpectralModel(mean, basis, model.channel_weight), typical, floor, weight.shape[1])
+    return SampleFit(
+        SpectralModel(mean, basis, model.channel_weight), typical, floor, weight.shape[1]
+    )

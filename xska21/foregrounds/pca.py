@@ -89,7 +89,9 @@ class _Decomposition:
     n_modes: int
 
 
-def _decompose(moments: Moments, pilot: SampleFit, n_modes: int | None, width: int) -> _Decomposition:
+def _decompose(
+    moments: Moments, pilot: SampleFit, n_modes: int | None, width: int
+) -> _Decomposition:
     weight = pilot.model.channel_weight
     live = np.flatnonzero(weight)
     matrix = covariance(moments, pilot)
@@ -104,7 +106,9 @@ def _decompose(moments: Moments, pilot: SampleFit, n_modes: int | None, width: i
 
 
 def _centred(moments: Moments, pilot: SampleFit) -> SpectralModel:
-    return SpectralModel(mean_spectrum(moments, pilot), pilot.model.basis, pilot.model.channel_weight)
+    return SpectralModel(
+        mean_spectrum(moments, pilot), pilot.model.basis, pilot.model.channel_weight
+    )
 
 
 def _labelled(decomposition: Solution, cube: xr.Dataset, width: int) -> xr.Dataset:
@@ -138,8 +142,15 @@ def _model_of(fit: xr.Dataset) -> SpectralModel:
 def _separate(block: Block, model: SpectralModel, residual: Array, foreground: Array) -> None:
     fit = fit_spectra(block, model)
     # A spectrum with no more channels than modes is fitted exactly, and tells nothing.
-    kept = None if fit.good is None else fit.good & (fit.good.sum(axis=0, dtype=np.int32) > model.rank)
+    kept = (
+        None if fit.good is None else fit.good & (fit.good.sum(axis=0, dtype=np.int32) > model.rank)
+    )
     subtract(
-        block.values, model.mean, model.basis, fit.amplitudes,
-        residual=residual, fitted=foreground, gain=kept,
+        block.values,
+        model.mean,
+        model.basis,
+        fit.amplitudes,
+        residual=residual,
+        fitted=foreground,
+        gain=kept,
     )

@@ -1,10 +1,11 @@
-"""Averages of a table of modes over bins, or over overlapping triangular bands."""
+"""Averages of a table of modes over bins, or over broad overlapping bands."""
 
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
+from scipy.interpolate import BSpline
 
 from xska21.core.errors import InputError
 from xska21.core.units import in_units
@@ -57,7 +58,9 @@ class Bands:
         legendre = np.polynomial.legendre.legvander(mu, max(orders)).T[list(orders)]
         legendre[1:, 0] = 0
         values = sparse.vstack([self.values.multiply(row) for row in legendre], format="csr")
-        return type(self)(values, self.count, np.concatenate([self.norm / (2 * n + 1) for n in orders]))
+        return type(self)(
+            values, self.count, np.concatenate([self.norm / (2 * n + 1) for n in orders])
+        )
 
 
 def bin_edges(bins: Any, reach: Reach, unit: str, most: int) -> np.ndarray:
@@ -95,14 +98,13 @@ def indicator(index: np.ndarray, size: int) -> sparse.csc_array:
     return sparse.csc_array((np.ones(len(rows)), rows, starts), shape=(size, len(index)))
 
 
-def triangles(k: np.ndarray, nodes: np.ndarray) -> sparse.csr_array:
-    """A row for each node: its weight in linear interpolation at ``k``, flat past the ends."""
-    position = np.interp(k, nodes, np.arange(len(nodes)))
-    below = np.minimum(position.astype(int), max(len(nodes) - 2, 0))
-    above = position - below
-    rows = np.r_[below, np.minimum(below + 1, len(nodes) - 1)]
-    columns = np.tile(np.arange(len(k)), 2)
-    return sparse.csr_array((np.r_[1 - above, above], (rows, columns)), shape=(len(nodes), len(k)))
+def splines(k: np.ndarray, nodes: np.ndarray, degree: int) -> sparse.csr_array:
+    """A row for each B-spline on rising ``nodes``, flat past the ends. They sum to one."""
+    if len(nodes) < 2:
+        return sparse.csr_array(np.ones((1, len(k))))
+    knots = np.pad(nodes, degree, mode="edge")
+    inside = k.clip(nodes[0], nodes[-1])
+    return BSpline.design_matrix(inside, knots, degree, extrapolate=True).T.tocsr()
 
 
 def graded_nodes(start: float, step: float, stop: float, ratio: float) -> np.ndarray:

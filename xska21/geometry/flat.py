@@ -110,7 +110,9 @@ class FlatGrid:
     def coefficient_multipoles(self) -> np.ndarray:
         """The multipole of each coefficient of a real-input FFT."""
         (ny, nx, _), (dy, dx) = self.modes.shape, self._sides
-        return 2 * np.pi * np.hypot(np.fft.fftfreq(ny, dy)[:, None], np.fft.rfftfreq(nx, dx)).ravel()
+        return (
+            2 * np.pi * np.hypot(np.fft.fftfreq(ny, dy)[:, None], np.fft.rfftfreq(nx, dx)).ravel()
+        )
 
     def synthesize(self, coefficients: np.ndarray) -> np.ndarray:
         """Maps from coefficients, which are overwritten."""

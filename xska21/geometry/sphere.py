@@ -64,6 +64,13 @@ class HealpixGrid:
         """Solid angle of each pixel."""
         return np.full(self.shape, self.spacing**2)
 
+    def sample(self, values: np.ndarray, longitude: np.ndarray, latitude: np.ndarray) -> np.ndarray:
+        """One map's value at each position in degrees; NaN where it has no cell."""
+        wanted = self._base.ang2pix(np.radians(np.stack([90 - latitude, longitude % 360], axis=-1)))
+        order = self.cells.argsort()
+        found = order[np.searchsorted(self.cells, wanted, sorter=order).clip(max=len(order) - 1)]
+        return np.where(self.cells[found] == wanted, values[found], np.nan)
+
     def across(self) -> None:
         """The sphere has no rows."""
 

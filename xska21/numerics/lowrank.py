@@ -46,7 +46,9 @@ def weight_profiles(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return channel / typical, pixel * typical
 
 
-def fit_low_rank(sample: Block, *, least_rank: int = 0, reweight: Reweight | None = None) -> SampleFit:
+def fit_low_rank(
+    sample: Block, *, least_rank: int = 0, reweight: Reweight | None = None
+) -> SampleFit:
     """The mean and the bright modes of ``sample``: all that stand out, and ``least_rank`` at least.
 
     Zeros in the gaps of a bright mode look like further modes. So the model grows from the

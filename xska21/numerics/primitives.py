@@ -38,7 +38,9 @@ def _project(rows: np.ndarray, values: np.ndarray) -> np.ndarray:
     return out
 
 
-def weigh(values: Array, good: Array, weight: Array | None, mean: np.ndarray) -> tuple[Array, Array]:
+def weigh(
+    values: Array, good: Array, weight: Array | None, mean: np.ndarray
+) -> tuple[Array, Array]:
     """The weights, and the weights times the centred values: both zero where not ``good``."""
     xp = namespace(values)
     if on_host(values):
@@ -113,13 +115,21 @@ def _subtract(
     for channel in range(len(values)):
         for mode in range(4, len(amplitudes), 4):
             a, b, c, d = basis[channel, mode : mode + 4]
-            w, x, y, z = amplitudes[mode], amplitudes[mode + 1], amplitudes[mode + 2], amplitudes[mode + 3]
+            w, x, y, z = (
+                amplitudes[mode],
+                amplitudes[mode + 1],
+                amplitudes[mode + 2],
+                amplitudes[mode + 3],
+            )
             for pixel in range(len(rest)):
                 so_far = rest[pixel] if mode > 4 else 0.0
                 rest[pixel] = so_far + a * w[pixel] + b * x[pixel] + c * y[pixel] + d * z[pixel]
         a, b, c, d = basis[channel, :4]
         w, x, y, z = amplitudes[0], amplitudes[1], amplitudes[2], amplitudes[3]
-        source, left = np.ascontiguousarray(values[channel]), np.ascontiguousarray(residual[channel])
+        source, left = (
+            np.ascontiguousarray(values[channel]),
+            np.ascontiguousarray(residual[channel]),
+        )
         model_row = left if fitted is None else np.ascontiguousarray(fitted[channel])
         if gain is not None:
             gains = np.ascontiguousarray(gain[channel])

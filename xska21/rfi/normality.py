@@ -103,9 +103,13 @@ def _bad_channels(
     return bad
 
 
-def _jumps(position: np.ndarray, mean: np.ndarray, noise: np.ndarray, threshold: float) -> np.ndarray:
+def _jumps(
+    position: np.ndarray, mean: np.ndarray, noise: np.ndarray, threshold: float
+) -> np.ndarray:
     """Where the mean spectrum leaves a smooth curve by far more than it does elsewhere."""
-    design = np.polynomial.chebyshev.chebvander(2 * position / max(position[-1], 1) - 1, min(8, len(mean) // 4))
+    design = np.polynomial.chebyshev.chebvander(
+        2 * position / max(position[-1], 1) - 1, min(8, len(mean) // 4)
+    )
     weight = np.ones(len(mean))
     for _ in range(30):  # least absolute deviations, which a few wild channels cannot bend
         fit = np.linalg.lstsq(design * weight[:, None], mean * weight)[0]

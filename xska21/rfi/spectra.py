@@ -29,7 +29,9 @@ class Normality:
 def mark_outliers(block: Block, normality: Normality, flag: Array) -> None:
     """Set ``flag`` where a value is missing, an outlier, or in a bad channel or pixel."""
     good, kept, level = standard_residuals(block, normality)
-    spoilt = kept.sum(axis=0, dtype=np.int32) < (1 - _MOST_BAD_SHARE) * good.sum(axis=0, dtype=np.int32)
+    spoilt = kept.sum(axis=0, dtype=np.int32) < (1 - _MOST_BAD_SHARE) * good.sum(
+        axis=0, dtype=np.int32
+    )
     flag[...] = ~kept | (spoilt | (level > normality.pixel_limit))
 
 
@@ -76,11 +78,17 @@ class _Fitter:
             relative = xp.where(self.good, block.weight, 0) / normality.typical_weight
             self.precision = self.precision * xp.minimum(relative, 1.0)
         # Orthonormal under the usual precision, so that the normal matrices are near identity.
-        self.shapes = np.linalg.qr(self.model.basis / scatter[:, None])[0] * normality.scatter[:, None]
+        self.shapes = (
+            np.linalg.qr(self.model.basis / scatter[:, None])[0] * normality.scatter[:, None]
+        )
         self.basis = beside(self.shapes, block.values)
 
     def _precision(self, pixels: slice | Array) -> Array:
-        return self.precision if self.precision.shape[1] < self.good.shape[1] else self.precision[:, pixels]
+        return (
+            self.precision
+            if self.precision.shape[1] < self.good.shape[1]
+            else self.precision[:, pixels]
+        )
 
     def residuals(self, pixels: slice | Array, kept: Array) -> tuple[Array, Array]:
         """The size of every good value's residual in standard deviations, and the rms of the kept."""
@@ -89,19 +97,31 @@ class _Fitter:
         weight, weighted = weigh(values, kept, precision, self.model.mean)
         amplitudes = solve_normal(self.basis, weight, self.basis.T @ weighted)
         size = xp.empty(values.shape)
-        subtract(values, self.model.mean, self.shapes, amplitudes, residual=size, gain=self.good[:, pixels], fill=0.0)
+        subtract(
+            values,
+            self.model.mean,
+            self.shapes,
+            amplitudes,
+            residual=size,
+            gain=self.good[:, pixels],
+            fill=0.0,
+        )
         xp.abs(size, out=size)
         size *= xp.sqrt(precision)
         xp.minimum(size, 1e100, out=size)
         freedom = xp.maximum(kept.sum(axis=0, dtype=np.int32) - self.model.rank, 1)
         return size, xp.sqrt(xp.einsum("cp,cp->p", size * kept, size) / freedom)
 
-    def studentised(self, pixels: Array, kept: Array, size: Array, *, everywhere: bool = False) -> Array:
+    def studentised(
+        self, pixels: Array, kept: Array, size: Array, *, everywhere: bool = False
+    ) -> Array:
         """Residual sizes over their own spread, which is less where the fit leans on a value."""
         xp = namespace(self.values)
         precision, rank = self._precision(pixels), self.model.rank
         if rank:
-            inverse = xp.linalg.inv(normal_matrices(self.basis, precision * kept)).reshape(-1, rank**2)
+            inverse = xp.linalg.inv(normal_matrices(self.basis, precision * kept)).reshape(
+                -1, rank**2
+            )
             products = (self.basis[:, :, None] * self.basis[:, None, :]).reshape(-1, rank**2)
             leverage = (products @ inverse.T) * precision
             size = size / xp.sqrt(xp.maximum(xp.where(kept, 1 - leverage, 1 + leverage), 1e-3))

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.interpolate import CubicSpline
 
-from xska21.geometry.bands import triangles
+from xska21.geometry.bands import splines
 from xska21.geometry.grid import Grid
 from xska21.geometry.line import LineOfSight
 
@@ -44,12 +44,16 @@ class LightCone:
         steps = max(3, int((level[-1] - lowest) / np.log(_BAND_RATIO)) + 1)
         nodes = np.linspace(lowest, level[-1] + 1e-6, steps + 1)
         covariance = _ChannelCovariance(line, power)
-        self._roots, variances = zip(*(_split(covariance(np.exp(node))) for node in nodes), strict=True)
+        self._roots, variances = zip(
+            *(_split(covariance(np.exp(node))) for node in nodes), strict=True
+        )
         amplitude = np.exp(CubicSpline(nodes, np.log(variances) / 2)(level.clip(lowest))).T
         amplitude *= (distinct > 0) * (1.0 if beam is None else beam(distinct))
         self._amplitude = amplitude.astype(np.float32).repeat(repeats, axis=1)
         cuts = np.searchsorted(level.repeat(repeats), (nodes[1:] + nodes[:-1]) / 2)
-        self._bands = [slice(2 * start, 2 * stop) for start, stop in pairwise([0, *cuts, len(order)])]
+        self._bands = [
+            slice(2 * start, 2 * stop) for start, stop in pairwise([0, *cuts, len(order)])
+        ]
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
         """One float32 cube, (frequency, pixel)."""
@@ -69,12 +73,18 @@ class _ChannelCovariance:
         self._power = power
         step = 2 * np.pi / (line.depth + max(line.depth, _CORRELATION_LENGTH))
         self._k_par = np.arange(step / 2, _ALIASES * np.pi / line.width.min(), step)
-        picks = np.unique(np.linspace(len(line.distance) - 1, 0, _DISTANCE_NODES).round().astype(int))[::-1]
+        picks = np.unique(
+            np.linspace(len(line.distance) - 1, 0, _DISTANCE_NODES).round().astype(int)
+        )[::-1]
         self._distance, self._redshift = line.distance[picks, None], line.redshift[picks, None]
-        self._spread = triangles(line.distance, line.distance[picks]).T.toarray()
+        self._spread = splines(line.distance, line.distance[picks], 1).T.toarray()
         phase = np.outer(line.distance, self._k_par)
         response = np.sinc(np.outer(line.width, self._k_par) / (2 * np.pi)) / line.distance[:, None]
-        self._waves = np.stack([np.cos(phase), np.sin(phase)], axis=1) * response[:, None] * np.sqrt(step / np.pi)
+        self._waves = (
+            np.stack([np.cos(phase), np.sin(phase)], axis=1)
+            * response[:, None]
+            * np.sqrt(step / np.pi)
+        )
 
     def __call__(self, multipole: float) -> np.ndarray:
         k = np.hypot(multipole / self._distance, self._k_par)

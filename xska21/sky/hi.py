@@ -44,7 +44,9 @@ class HI:
         return amplitude**2 * np.interp(k, grid, linear_power(grid, cosmology))
 
 
-def _fitted(given: float | None, coefficients: tuple[float, ...], redshift: np.ndarray) -> np.ndarray:
+def _fitted(
+    given: float | None, coefficients: tuple[float, ...], redshift: np.ndarray
+) -> np.ndarray:
     if given is not None:
         return np.full(np.shape(redshift), given)
     if np.max(redshift) > _HIGHEST_REDSHIFT:

@@ -34,7 +34,9 @@ class Signal:
                 raise InputError("a spectrum given as signal= must be a power on k alone")
             signal = PowerTable.of(table.k.values, in_units(table, unit**2 * u.Mpc**3, "signal"))
         if signal is not None and not isinstance(signal, HI) and not callable(signal):
-            raise InputError("signal= must be a function P(k) or P(k, mu), a spectrum, or xs.sky.HI")
+            raise InputError(
+                "signal= must be a function P(k) or P(k, mu), a spectrum, or xs.sky.HI"
+            )
         return cls(HI() if signal is None else signal, unit, cosmology)
 
     def __call__(self, k: np.ndarray, mu: np.ndarray, redshift: np.ndarray) -> np.ndarray:

@@ -89,7 +89,9 @@ def _patch_variance(estimator: Estimator, fields: list[Array]) -> np.ndarray:
         return np.full((1, len(plan.bins)), np.nan)
     parts = np.vstack(
         [
-            estimator.power(estimator.raw(*(xp.take(f, beside(patch, f), axis=1) for f in fields))[-1])
+            estimator.power(
+                estimator.raw(*(xp.take(f, beside(patch, f), axis=1) for f in fields))[-1]
+            )
             for patch in patches
         ]
     )

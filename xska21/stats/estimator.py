@@ -142,11 +142,12 @@ class Estimator:
         space, square = self.plan.space, self.weight * self.weight
         root = beside(np.sqrt(space.lattice_cell).astype(square.dtype), square)
         spread = self.weight * root
-        power, square_power, _ = space.spectra(spread, square)
+        power, square_power, cross = space.spectra(spread, square)
+        total, norm = np.maximum(self.total(spread), 1e-150)[:, None], self.norm[:, None]
         window = Window(
-            power / self.norm[:, None],
-            square_power * space.modes.volume / self.norm[:, None] ** 2,
-            np.where(self.norm < np.inf, self.norm, 0) / np.maximum(self.total(spread) ** 2, 1e-300),
+            power / norm,
+            square_power * space.modes.volume / norm**2,
+            2 * cross / (total * norm) - power / total**2,
             self.total(spread * spread) / self.norm,
         )
         return decouple(self.plan, window)

@@ -28,7 +28,9 @@ def on_bins(
         name in other.coords and np.allclose(other[name].values, coords[name].values, rtol=1e-6)
         for name in edges
     ):
-        raise InputError(f"{option}= was made for other bins; give both calls the same kind and bins")
+        raise InputError(
+            f"{option}= was made for other bins; give both calls the same kind and bins"
+        )
     return other.transpose(*sizes)
 
 
@@ -85,7 +87,9 @@ def corrected(
     power = power - np.where(first, 0, noise) - monopole(noise) * part("noise_transfer")
     kept = part("transfer")
     signal = monopole(power) / monopole(kept)
-    unsure = signal * part("scatter") / np.sqrt(transfer.attrs["n_mocks"])
+    # The data's own loss scatters too, with about half the variance of a mock's, which also
+    # has chance correlations with the data.
+    unsure = signal * part("scatter") * np.sqrt(0.5 + 1 / transfer.attrs["n_mocks"])
     error = np.hypot(error, np.nan_to_num(unsure)) / np.where(first, kept, 1.0)
     power = np.where(first, signal, power - kept * signal)
     return power, np.where(np.isnan(power), np.nan, error)

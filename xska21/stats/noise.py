@@ -54,7 +54,9 @@ def known_noise(
         rms = noise.to_value(sky)
         if np.shape(rms) not in ((), order.shape) or not np.all(rms >= 0):
             raise InputError("an rms given as noise= must be one value, or one for each channel")
-        return WhiteNoise(xr.Variable("frequency", rms[order] ** 2) if np.ndim(rms) else xr.Variable((), rms**2))
+        return WhiteNoise(
+            xr.Variable("frequency", rms[order] ** 2) if np.ndim(rms) else xr.Variable((), rms**2)
+        )
     level = in_units(noise, unit, "noise")
     sizes = plan.sizes(len(order))
     if level.ndim and level.shape != tuple(sizes.values())[-level.ndim :] or not np.all(level >= 0):

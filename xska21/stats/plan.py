@@ -55,7 +55,9 @@ class Plan:
                 f"no mode lies within the bins; these data reach {self.nyquist:.3g}, "
                 "and wavenumbers are in 1/Mpc"
             )
-        vars(self).update(index=index, shells=shells, bins=shells.multipoles(self.modes, self.orders))
+        vars(self).update(
+            index=index, shells=shells, bins=shells.multipoles(self.modes, self.orders)
+        )
 
     @property
     def modes(self) -> Modes:
@@ -75,10 +77,17 @@ class Plan:
         count = self.shells.norm.reshape(shape)
         for axis, (dim, (edges, k)) in enumerate(self.axes.items()):
             others = tuple(set(range(len(shape))) - {axis})
-            total, modes = (self.shells.mean(k).reshape(shape) * count).sum(others), count.sum(others)
+            total, modes = (
+                (self.shells.mean(k).reshape(shape) * count).sum(others),
+                count.sum(others),
+            )
             mean = np.where(modes > 0, total / np.maximum(modes, 1), (edges[1:] + edges[:-1]) / 2)
             attrs = {"units": "1" if dim == "ell" else _WAVENUMBER}
-            for name, values in ((dim, mean), (f"{dim}_lower", edges[:-1]), (f"{dim}_upper", edges[1:])):
+            for name, values in (
+                (dim, mean),
+                (f"{dim}_lower", edges[:-1]),
+                (f"{dim}_upper", edges[1:]),
+            ):
                 coords[name] = xr.Variable(dim, values, attrs)
         if self.kind == "multipoles":
             coords["multipole"] = xr.Variable("multipole", list(self.orders), {"units": "1"})
@@ -109,7 +118,9 @@ def _plan_volume(ds: xr.Dataset, kind: Any, bins: Any) -> Plan:
     def reach(axes: slice, lowest: float | None = None) -> Reach:
         lengths = extent[axes]
         step = 2 * np.pi / lengths.prod() ** (1 / len(lengths))
-        return Reach(2 * np.pi / lengths.max() if lowest is None else lowest, step, nyquist[axes].min())
+        return Reach(
+            2 * np.pi / lengths.max() if lowest is None else lowest, step, nyquist[axes].min()
+        )
 
     if kind == "cylindrical":
         across, along = _pair(bins)

@@ -163,12 +163,24 @@ def _contents(fields: list[xr.Dataset], noise: Any, transfer: xr.Dataset | None)
     has_beam = any("beam_fwhm" in ds.coords for ds in fields)
     is_box = "z" in fields[0].dims
     state = {
-        "noise": "subtracted" if noise is not None else "included" if len(fields) == 1 else "only if shared",
+        "noise": "subtracted"
+        if noise is not None
+        else "included"
+        if len(fields) == 1
+        else "only if shared",
         "beam": "included" if has_beam else "none" if is_box else "unknown",
-        "signal_loss": "corrected" if transfer is not None else "uncorrected" if cleaned else "none",
+        "signal_loss": "corrected"
+        if transfer is not None
+        else "uncorrected"
+        if cleaned
+        else "none",
     }
     phrases = {
-        "noise": {"included": "noise included", "only if shared": "any shared noise included", "subtracted": "noise subtracted"},
+        "noise": {
+            "included": "noise included",
+            "only if shared": "any shared noise included",
+            "subtracted": "noise subtracted",
+        },
         "beam": {"included": "beam not removed", "unknown": "any beam not removed", "none": ""},
         "signal_loss": {
             "corrected": "signal loss corrected",

@@ -80,7 +80,11 @@ class Setup:
     ) -> xr.Dataset:
         """The parts of ``solution`` that ``units`` names, on a plan's sizes and coordinates."""
         variables = {
-            name: (tuple(sizes), part_of(solution, name, tuple(sizes.values()), like), {"units": label(unit)})
+            name: (
+                tuple(sizes),
+                part_of(solution, name, tuple(sizes.values()), like),
+                {"units": label(unit)},
+            )
             for name, unit in units.items()
         }
         kept = {

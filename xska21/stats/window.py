@@ -1,7 +1,7 @@
 """Undoing the mixing of power between modes by a survey's mask, weights and taper.
 
 Inverting the mixing bin by bin fails as soon as bins are narrower than the window. So the true
-spectrum is solved for on broad triangular bands, where the inverse is stable, and each bin is
+spectrum is solved for on broad, smooth bands, where the inverse is stable, and each bin is
 corrected by what the window does to that smooth spectrum. One further band stands for the power
 beyond the measured modes, which the variance of the data fixes. The result is linear in the
 measured power, exact for white noise, and indifferent to the choice of bins.
@@ -13,12 +13,12 @@ import numpy as np
 from scipy import sparse
 
 from xska21.core.threads import in_parallel, shares
-from xska21.geometry.bands import Bands, graded_nodes, triangles
+from xska21.geometry.bands import Bands, graded_nodes, splines
 from xska21.geometry.modes import Modes, magnitudes
 from xska21.stats.plan import Plan
 
 _ROWS_AT_ONCE = 8
-_LEAST_RESPONSE = 0.02
+_LEAST_RESPONSE = 0.05
 # With less than this share of the data's modes unmeasured, the variance says too little of them.
 _LEAST_OUTSIDE = 0.2
 
@@ -30,7 +30,7 @@ class Window:
     #: Power of the weights, and of their squares, each scaled so that it convolves.
     power: np.ndarray
     square_power: np.ndarray
-    #: Times ``power``: the share of the k = 0 power that leaves each mode with the mean.
+    #: The share of the power at k = 0 that each mode loses when the mean is subtracted.
     mean_share: np.ndarray
     #: The weighted mean of the samples' volume.
     cell: np.ndarray
@@ -79,18 +79,21 @@ def decouple(plan: Plan, window: Window) -> Decoupling:
 
         actual = complete(mixed, rows.mean(np.ones(len(modes.count))), level)
         at_zero = complete(mixer.at_zero[:, None], np.ones(1), np.eye(1, len(bands)))
-        actual -= (rows.mean(window.power) * window.mean_share[:, None])[..., None] * at_zero
+        actual -= rows.mean(window.mean_share)[..., None] * at_zero
         return actual, np.pad(ideal, ((0, 0), (0, 1)))
 
     among, among_square, _ = mixer.couple(bands)
-    system = response(bands, smooth, among)[0]
-    solver = _solver(system, inside, outside if has_outside else None)
+    solver = _solver(*response(bands, smooth, among), inside, outside if has_outside else None)
     mixed, mixed_square, own_square = mixer.couple(plan.bins)
     actual, ideal = response(plan.bins, plan.shells, mixed)
     factors = (ideal - actual) @ solver
     # The variance of the data is itself a sum over modes.
-    gain = (factors[..., :-1] + factors[..., -1:] * (inside * monopoles)[:, None]) * bands.inverse_norm
-    variance = own_square + np.sum(gain * (2 * mixed_square + gain @ _unscaled(among_square, bands)), -1)
+    gain = (
+        factors[..., :-1] + factors[..., -1:] * (inside * monopoles)[:, None]
+    ) * bands.inverse_norm
+    variance = own_square + np.sum(
+        gain * (2 * mixed_square + gain @ _unscaled(among_square, bands)), -1
+    )
     return Decoupling(bands, factors, 2 * variance)
 
 
@@ -98,17 +101,21 @@ def _unscaled(coupling: np.ndarray, rows: Bands) -> np.ndarray:
     return coupling * rows.norm[:, None]
 
 
-def _solver(system: np.ndarray, inside: np.ndarray, outside: np.ndarray | None) -> np.ndarray:
+def _solver(
+    actual: np.ndarray, ideal: np.ndarray, inside: np.ndarray, outside: np.ndarray | None
+) -> np.ndarray:
     """The matrices that take the bands' raw power and the variance to their true power."""
-    size = system.shape[-1]
-    naive = np.tile(np.eye(size), (len(system), 1, 1))
-    last = naive[:, -1:].copy()
-    if outside is None:
-        naive[:, -1] = 0
-    else:
-        naive[:, -1] = np.column_stack([-inside, np.ones(len(inside))]) / outside[:, None]
-        last = naive[:, -1:, :-1] @ system + naive[:, -1:, -1:] * np.column_stack([inside, outside])[:, None]
-    system = np.concatenate([system, last], axis=1)
+    size = actual.shape[-1]
+    # What the solution would be with no window at all.
+    naive = np.zeros((len(actual), size, size))
+    naive[:, :-1, :-1] = np.linalg.pinv(ideal[:, :-1], rcond=1e-6)
+    variance = np.zeros((len(actual), 1, size))
+    if outside is not None:
+        variance[:, 0] = np.column_stack([inside, outside])
+        naive[:, -1] = (np.eye(size)[-1] - (inside[:, None] @ naive[:, :-1])[:, 0]) / outside[
+            :, None
+        ]
+    system = naive @ np.concatenate([actual, variance], axis=1)
     # A blend of bands that the window all but hides keeps its raw power.
     left, strength, right = np.linalg.svd(system)
     inverse = right.mT / np.where(strength > _LEAST_RESPONSE, strength, np.inf)[:, None] @ left.mT
@@ -116,7 +123,7 @@ def _solver(system: np.ndarray, inside: np.ndarray, outside: np.ndarray | None) 
 
 
 def _smooth_bands(plan: Plan, window: Window) -> Bands:
-    """Triangular bands that sum to one at every mode and are no narrower than the window."""
+    """Spline bands that sum to one at every mode and are no narrower than the window."""
     modes = plan.modes
     live = window.cell > 0
     # A spectrum of several pieces has the resolution of one of them.
@@ -125,11 +132,11 @@ def _smooth_bands(plan: Plan, window: Window) -> Bands:
     if plan.kind == "cylindrical":
         across = graded_nodes(0.0, max(step, modes.k_perp[1]), modes.k_perp[-1], 1.6)
         along = graded_nodes(0.0, max(step, 2 * modes.k_par[1]), modes.k_par[-1], 1.8)
-        parts = triangles(modes.k_perp, across), triangles(modes.k_par, along)
+        parts = splines(modes.k_perp, across, 1), splines(modes.k_par, along, 1)
         return Bands.of(sparse.kron(*parts, format="csr"), modes)
     k = magnitudes(modes)
-    nodes = graded_nodes(0.0 if plan.kind == "radial" else step, step, k.max(), 1.3)
-    return Bands.of(triangles(k, nodes), modes)
+    nodes = graded_nodes(0.0 if plan.kind == "radial" else step / 2, 1.5 * step, k.max(), 1.4)
+    return Bands.of(splines(k, nodes, 2), modes)
 
 
 class _Mixer:
@@ -138,7 +145,9 @@ class _Mixer:
     def __init__(self, modes: Modes, window: Window, bands: Bands) -> None:
         self.modes, self.bands = modes, bands
         weight = modes.lag_weight / np.float32(modes.volume)
-        self.window, self.square = (modes.lags(t) * weight for t in (window.power, window.square_power))
+        self.window, self.square = (
+            modes.lags(t) * weight for t in (window.power, window.square_power)
+        )
         self.band_lags = np.concatenate(in_parallel(lambda g: self._lags(bands, g), _groups(bands)))
         self.at_zero = self.window @ self.band_lags.T
 
@@ -147,12 +156,19 @@ class _Mixer:
 
     def couple(self, rows: Bands) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each row's average of each band through the two windows, and of itself through the second."""
-        rows = Bands(sparse.csr_array(rows.values), rows.count, rows.norm) if rows is not self.bands else rows
+        rows = (
+            Bands(sparse.csr_array(rows.values), rows.count, rows.norm)
+            if rows is not self.bands
+            else rows
+        )
 
         def one(group: slice) -> list[np.ndarray]:
             lags = self.band_lags[group] if rows is self.bands else self._lags(rows, group)
             lags = lags * rows.inverse_norm[group, None].astype(np.float32)
-            return [*(self._through(lags, w) for w in (self.window, self.square)), self.square @ (lags**2).T]
+            return [
+                *(self._through(lags, w) for w in (self.window, self.square)),
+                self.square @ (lags**2).T,
+            ]
 
         parts = zip(*in_parallel(one, _groups(rows)), strict=True)
         mixed, square, own = (np.concatenate(part, axis=1).astype(np.float64) for part in parts)

@@ -30,7 +30,7 @@ from xska21.stats.plan import SpectrumKind
 from xska21.stats.setup import Setup
 
 #: Below this share of the signal, the correction is no longer to be trusted.
-LEAST_TRANSFER = 0.2
+LEAST_TRANSFER = 0.3
 
 # White noise fills every mode, so its loss settles in fewer mocks than the signal's.
 _SIGNAL_MOCKS_PER_NOISE_MOCK = 5
@@ -71,7 +71,7 @@ def transfer_function(
     Returns
     -------
     xarray.Dataset
-        ``transfer``, NaN where less than a fifth of the signal survives; its ``scatter`` from
+        ``transfer``, NaN where less than 30% of the signal survives; its ``scatter`` from
         mock to mock; and ``noise_transfer``, the share of white noise that survives.
 
     References
@@ -88,7 +88,10 @@ def transfer_function(
     model = Signal.of(signal, unit_of(cleaned.SKY), cosmology_of(cleaned))
     model(np.array([0.1]), np.array([0.5]), LineOfSight.of(cleaned).redshift)
     # The methods travel apart from their fits, which may be lazy.
-    methods, fits = [(step.method, record) for step, record in steps], [step.fit for step, _ in steps]
+    methods, fits = (
+        [(step.method, record) for step, record in steps],
+        [step.fit for step, _ in steps],
+    )
     data = measured(cleaned).assign(FOREGROUND=cleaned.FOREGROUND)
     injector = solve(_Injector, setup, setup.shared(plan, data), model, seed, methods, data, *fits)
     noise_mocks = math.ceil(n_mocks / _SIGNAL_MOCKS_PER_NOISE_MOCK)
@@ -134,7 +137,9 @@ class _Injector:
         # The residual is NaN wherever the cleaning found data missing. Flags added since then
         # belong to the spectrum alone.
         dims = self.plan.dims
-        residual, foreground = (cleaned[k].variable.set_dims(dims).data for k in ("SKY", "FOREGROUND"))
+        residual, foreground = (
+            cleaned[k].variable.set_dims(dims).data for k in ("SKY", "FOREGROUND")
+        )
         self.data = namespace(residual).add(residual, foreground, dtype=np.float64, order="C")
         self.cube = measured(cleaned).drop_vars("FLAG", errors="ignore")
         self.baseline = self._cleaned(self.data)

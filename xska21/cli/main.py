@@ -1,0 +1,154 @@
+"""The ``xska21`` command. The library is imported only once there is work to do."""
+
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from xska21.core.errors import InputError
+
+app = typer.Typer(
+    help="21-cm cosmology: from a sky cube to a cleaned cube and its power spectrum.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def _option(text: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, help=text, show_default=more.pop("show_default", False), **more)
+
+
+Files = Annotated[
+    list[str],
+    typer.Argument(
+        help="A FITS, zarr or netCDF cube; or FITS files, one per channel.", metavar="CUBE..."
+    ),
+]
+Frequency = Annotated[
+    str | None,
+    _option(
+        "Where the header has none: 'nu.txt MHz', '970,971,972 MHz', 'map_{MHz}.fits' or 'MHz'."
+    ),
+]
+FrequencyAxis = Annotated[
+    int | None, _option("The FITS axis that is frequency, where its length does not tell.")
+]
+Units = Annotated[str | None, _option("The unit of the cube, in place of the file's.")]
+Variable = Annotated[str | None, _option("The array or FITS extension to read.")]
+BeamFwhm = Annotated[float | None, _option("The beam's width in degrees, in every channel.")]
+Overwrite = Annotated[bool, _option("Replace the results of an earlier run.", "--overwrite")]
+Mocks = Annotated[
+    int, _option("Mocks for the transfer function.", "--n-mocks", min=1, show_default=True)
+]
+Seed = Annotated[int, _option("Seed of the mocks.", min=0, show_default=True)]
+Scheduler = Annotated[
+    str | None, _option("Run on the dask scheduler at this address.", metavar="ADDRESS")
+]
+Workers = Annotated[int | None, _option("Run on this many local worker processes.", min=1)]
+Gpu = Annotated[bool, _option("Run on the GPU, with CuPy.", "--gpu")]
+
+
+@app.command()
+def run(
+    files: Files,
+    output: Annotated[Path, _option("The folder for the results.", "--output", "-o")],
+    weight: Annotated[
+        str | None, _option("A file, or quoted glob, of weights or hit counts.")
+    ] = None,
+    frequency: Frequency = None,
+    frequency_axis: FrequencyAxis = None,
+    units: Units = None,
+    variable: Variable = None,
+    beam_fwhm: BeamFwhm = None,
+    dish_diameter: Annotated[
+        float | None, _option("Metres; gives a beam of 1.16 wavelengths over it.")
+    ] = None,
+    cosmology: Annotated[
+        str | None, _option("One of astropy's; Planck18 unless the file has its own.")
+    ] = None,
+    flag: Annotated[bool, _option("Whether to look for bad data.", show_default=True)] = True,
+    n_modes: Annotated[
+        int | None, _option("PCA modes to remove; by default chosen from the data.", min=0)
+    ] = None,
+    noise: Annotated[
+        str | None, _option("Noise to subtract: a voxel's rms, as '0.5 mK', or 'weight'.")
+    ] = None,
+    signal: Annotated[
+        Path | None, _option("The mocks' spectrum: columns of k [1/Mpc] and P [K2 Mpc3].")
+    ] = None,
+    bins: Annotated[int | None, _option("The number of bins.", min=1)] = None,
+    n_mocks: Mocks = 100,
+    seed: Seed = 0,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
+    gpu: Gpu = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Flag and clean a cube, and write its loss-corrected power spectrum and a report."""
+    from xska21.cli import commands
+
+    reading = {"weight": weight, "frequency": frequency, "frequency_axis": frequency_axis}
+    reading |= {"units": units, "variable": variable, "cosmology": cosmology}
+    noise_level, model = commands.parse_noise(noise), commands.read_signal(signal)
+    choices = commands.Choices(flag, n_modes, n_mocks, seed, bins, noise_level, model, gpu)
+    cube = commands.open_cube(files, beam_fwhm, dish_diameter, reading)
+    commands.run(cube, output, choices, scheduler, workers, overwrite)
+
+
+@app.command()
+def demo(
+    output: Annotated[
+        Path, _option("The folder for the results.", "--output", "-o", show_default=True)
+    ] = Path("xska21-demo"),
+    n_mocks: Mocks = 30,
+    seed: Annotated[
+        int, _option("Seed of the survey and the mocks.", min=0, show_default=True)
+    ] = 0,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
+    gpu: Gpu = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Analyse a built-in simulated survey, and draw the result over the true spectrum."""
+    from xska21.cli import commands
+
+    choices = commands.Choices(n_mocks=n_mocks, seed=seed, bins=14, noise="weight", gpu=gpu)
+    commands.demo(output, choices, scheduler, workers, overwrite)
+
+
+@app.command()
+def info(
+    files: Annotated[
+        list[str], typer.Argument(help="A cube, or a result that xska21 saved.", metavar="FILE...")
+    ],
+    frequency: Frequency = None,
+    frequency_axis: FrequencyAxis = None,
+    units: Units = None,
+    variable: Variable = None,
+    beam_fwhm: BeamFwhm = None,
+) -> None:
+    """Describe a file."""
+    from xska21.cli import commands
+
+    reading = {
+        "frequency": frequency,
+        "frequency_axis": frequency_axis,
+        "units": units,
+        "variable": variable,
+    }
+    commands.info(commands.open_cube(files, beam_fwhm, None, reading))
+
+
+def main() -> None:
+    """Run the command. A fault in the input or the system is one line and exit status 1."""
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    try:
+        app()
+    except (InputError, OSError, MemoryError) as error:
+        from xska21.cli.terminal import in_command_terms
+
+        sys.exit(f"error: {in_command_terms(str(error) or 'out of memory; select a smaller cube')}")

@@ -1,0 +1,26 @@
+"""Text for the terminal."""
+
+import re
+from collections.abc import Mapping
+
+_OPTIONS = "frequency_axis|frequency|weight|beam_fwhm|units|variable|signal|noise|bins"
+
+
+def printable(text: str) -> str:
+    """``text`` with its control characters spelled out, so that a file cannot drive the terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def in_command_terms(message: str) -> str:
+    """A library error on one line, with its keyword arguments named as command-line options."""
+    message = message.replace("overwrite=True or ", "")
+    message = re.sub(rf"\b({_OPTIONS})= ?", lambda m: f"--{m[1].replace('_', '-')} ", message)
+    return printable(" ".join(message.split()))
+
+
+def print_facts(facts: Mapping[str, str]) -> None:
+    """Names and values in two columns."""
+    width = max(len(printable(name)) for name in facts)
+    for name, value in facts.items():
+        for number, line in enumerate(value.split("\n")):
+            print(f"{'' if number else printable(name):<{width}}  {printable(line)}")

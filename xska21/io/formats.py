@@ -1,0 +1,41 @@
+"""File formats by extension, and the version that saved files carry."""
+
+import os
+from collections.abc import MutableMapping
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+from xska21.core.errors import InputError
+
+Format: TypeAlias = Literal["fits", "zarr", "netcdf"]
+
+VERSION_KEY = "xska21_format"
+VERSION = 1
+
+_EXTENSIONS: dict[str, Format] = {
+    **dict.fromkeys((".fits", ".fit", ".fts", ".fz"), "fits"),
+    **dict.fromkeys((".nc", ".nc4"), "netcdf"),
+    ".zarr": "zarr",
+}
+
+
+def format_of(path: "str | os.PathLike[Any]") -> Format | None:
+    """The format that the name of ``path`` implies."""
+    name = Path(path).name.lower()
+    found = _EXTENSIONS.get(Path(name.removesuffix(".gz")).suffix)
+    return found if found == "fits" or not name.endswith(".gz") else None
+
+
+def required_format(path: Path) -> Format:
+    """`format_of`, or an error that lists the formats."""
+    if found := format_of(path):
+        return found
+    raise InputError(f"{path.name} has no known extension; use .fits, .fits.gz, .zarr or .nc")
+
+
+def pop_version(attrs: MutableMapping[Any, Any], path: Path) -> int | None:
+    """Remove the format version from ``attrs``; None if this library did not write the file."""
+    version = attrs.pop(VERSION_KEY, None)
+    if version is not None and version > VERSION:
+        raise InputError(f"{path} is in format {version}, newer than {VERSION}; upgrade xska21")
+    return version

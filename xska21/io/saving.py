@@ -1,0 +1,46 @@
+"""The `save` verb."""
+
+import os
+from pathlib import Path
+
+import xarray as xr
+
+from xska21.core.backend import dataset_to_host
+from xska21.core.errors import InputError
+from xska21.core.model import as_dataset
+from xska21.io.atomic import staged
+from xska21.io.formats import VERSION, VERSION_KEY, required_format
+from xska21.io.stores import write_store
+
+
+def save(
+    data: xr.Dataset | xr.DataArray | xr.DataTree,
+    /,
+    path: str | os.PathLike[str],
+    *,
+    overwrite: bool = False,
+) -> Path:
+    """Compute ``data`` and write it as .zarr, .nc, .fits or .fits.gz. Returns the path.
+
+    The file is written aside and renamed, so a failure leaves nothing behind and an older file
+    whole. An existing file is replaced only with ``overwrite``. zarr and netCDF are written
+    chunk by chunk, and FITS from memory.
+    """
+    target = Path(path).expanduser()
+    is_fits = required_format(target) == "fits"
+    if isinstance(data, xr.DataTree) and is_fits:
+        raise InputError("FITS cannot hold a tree; save it to .zarr or .nc")
+    with staged(target.parent, [target.name], overwrite) as folder:
+        if isinstance(data, xr.DataTree):
+            write_store(data.map_over_datasets(_stamped), folder / target.name)
+        elif is_fits:
+            from xska21.io.fits_dataset import write_dataset
+
+            write_dataset(_stamped(as_dataset(data)), folder / target.name)
+        else:
+            write_store(_stamped(as_dataset(data)), folder / target.name)
+    return target
+
+
+def _stamped(ds: xr.Dataset) -> xr.Dataset:
+    return dataset_to_host(ds).assign_attrs({VERSION_KEY: VERSION})

@@ -1,0 +1,62 @@
+"""A description of a Dataset from its metadata, for ``xska21 info`` and for reports."""
+
+import numpy as np
+import xarray as xr
+from dask.utils import format_bytes
+
+from xska21.core.coordinates import read_record
+from xska21.core.cosmology import DEFAULT
+from xska21.core.model import CUBES, NOUNS, kind_of
+from xska21.core.units import REST_FREQUENCY
+from xska21.geometry.grid import grid_of
+from xska21.geometry.sphere import HealpixGrid
+
+_INTERNAL = ("cleaning", "estimator", "grid", "frame", "noise", "beam", "signal_loss", "kind")
+
+
+def describe(ds: xr.Dataset) -> dict[str, str]:
+    """Names and values that say what ``ds`` holds."""
+    kind = kind_of(ds)
+    main = next((ds[name] for name in ("SKY", "SPECTRUM", "power", "transfer") if name in ds), ds)
+    facts = {
+        "Kind": " ".join(filter(None, (ds.attrs.get("kind"), NOUNS[kind] if kind else "unknown"))),
+        "Shape": " × ".join(f"{size} {dim}" for dim, size in main.sizes.items()),
+        "Variables": ", ".join(map(_variable, ds.data_vars.values())),
+        "Size": format_bytes(ds.nbytes),
+    }
+    if "frequency" in ds.dims:
+        low, high = ds.frequency.values.min(), ds.frequency.values.max()
+        redshifts = f"{REST_FREQUENCY / high - 1:.3f} to {REST_FREQUENCY / low - 1:.3f}"
+        facts["Band"] = f"{low / 1e6:.6g} to {high / 1e6:.6g} MHz, redshift {redshifts}"
+    if kind in CUBES:
+        facts |= _sky(ds)
+    facts["Cosmology"] = str(read_record(ds, "cosmology", DEFAULT))
+    if "n_modes" in ds:
+        facts["Modes removed"] = ", ".join(map(str, np.ravel(ds.n_modes.values)))
+    return facts | {
+        str(key).capitalize(): str(value)
+        for key, value in ds.attrs.items()
+        if key not in _INTERNAL and str(key).capitalize() not in facts
+    }
+
+
+def _variable(values: xr.DataArray) -> str:
+    unit = values.attrs.get("units", "1")
+    return str(values.name) if unit == "1" else f"{values.name} [{unit}]"
+
+
+def _sky(cube: xr.Dataset) -> dict[str, str]:
+    grid = grid_of(cube)
+    if isinstance(grid, HealpixGrid):
+        share = len(grid.cells) / (12 * grid.nside**2)
+        sky = f"HEALPix nside {grid.nside}, {share:.1%} of the sphere, frame {cube.attrs.get('frame', 'not stated')}"
+    else:
+        middle = grid_of(cube.isel({dim: [cube.sizes[dim] // 2] for dim in grid.dims}))
+        place = ", ".join(
+            f"{n} {a[0]:.3f}°" for n, a in zip(grid.frame, middle.sky_angles(), strict=True)
+        )
+        sky = f"{np.ptp(cube.x.values):.3g}° × {np.ptp(cube.y.values):.3g}° about {place}"
+    if "beam_fwhm" not in cube.coords:
+        return {"Sky": sky, "Beam": "not stated"}
+    widths = cube.beam_fwhm.values
+    return {"Sky": sky, "Beam": f"FWHM {widths.min():.3g}° to {widths.max():.3g}°"}

@@ -1,0 +1,70 @@
+"""The `plot` verb."""
+
+from typing import Any, Literal, cast
+
+import matplotlib.pyplot as plt
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from xska21.core.backend import dataset_to_host
+from xska21.core.errors import InputError
+from xska21.core.model import CUBES, as_dataset, checked, extra_dims, kind_of
+from xska21.plotting.cubes import draw_cube, draw_flags, draw_modes, draw_slices
+from xska21.plotting.spectra import draw_spectrum, draw_transfer
+from xska21.plotting.style import first_plane
+
+_VIEWS = {None: draw_cube, "flags": draw_flags, "eigenvalues": draw_modes}
+
+
+def plot(
+    data: xr.Dataset | xr.DataArray,
+    /,
+    view: Literal["flags", "eigenvalues"] | None = None,
+    *,
+    truth: xr.Dataset | None = None,
+    ax: Any = None,
+) -> Figure:
+    """Draw a cube, a box, a power spectrum or a transfer function. It computes what it shows.
+
+    Parameters
+    ----------
+    data
+        What to draw.
+    view
+        For a cube, ``"flags"`` or ``"eigenvalues"`` in place of its maps.
+    truth
+        For a spectrum, another to draw as a line behind it.
+    ax
+        The axes to draw in: one for a spectrum or transfer function, two for a cube or box.
+    """
+    ds = dataset_to_host(as_dataset(data))
+    kind = kind_of(ds)
+    if view not in _VIEWS or (view and kind not in CUBES):
+        raise InputError(
+            f"there is no {view!r} view of these data; a cube has 'flags' and 'eigenvalues'"
+        )
+    if kind == "spectrum":
+        if "error" not in ds:
+            ds = ds.assign(error=0 * ds.power)
+        ds, truth = ds.compute(), None if truth is None else dataset_to_host(truth).compute()
+        draw_spectrum(*(axes := _axes(ax, 1)), ds, truth)  # type: ignore[call-arg]
+    elif kind == "transfer":
+        ds = ds.compute()
+        draw_transfer(*(axes := _axes(ax, 1)), ds)  # type: ignore[call-arg]
+    else:
+        ds = checked(ds, "plot", (*CUBES, "box"))
+        note, ds = first_plane(ds, list(extra_dims(ds)))
+        axes = _axes(ax, 2)
+        (draw_slices if kind == "box" else _VIEWS[view])(axes[0], axes[1], ds, note)
+    return cast("Figure", axes[0].figure)
+
+
+def _axes(given: Any, count: int) -> list[Axes]:
+    if given is None:
+        size = (6.4, 4.6) if count == 1 else (11.5, 4.0)
+        return list(plt.subplots(1, count, figsize=size, layout="constrained", squeeze=False)[1][0])
+    axes = [given] if isinstance(given, Axes) else list(given)
+    if len(axes) != count:
+        raise InputError(f"this plot needs {count} axes, not {len(axes)}; give ax= that many")
+    return axes

@@ -1,0 +1,140 @@
+"""Power spectra and transfer functions."""
+
+import astropy.units as u
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
+
+from xska21.plotting.style import axis_label, each_curve, first_plane, in_millikelvin, with_unit
+
+_NAMES = {"angular": r"$C_\ell$", "radial": r"$P_\parallel$", "multipoles": r"$k\,P_\ell$"}
+
+
+def draw_spectrum(ax: Axes, spectrum: xr.Dataset, truth: xr.Dataset | None = None) -> None:
+    """Power with its errors, under a title that says what is still in it."""
+    kind = spectrum.attrs.get("kind", "spherical")
+    factor, unit = in_millikelvin(spectrum.power)
+    title = spectrum.attrs.get("contents", "")
+    if kind == "cylindrical":
+        note, plane = first_plane(
+            spectrum, [d for d in spectrum.power.dims if d not in ("k_perp", "k_par")]
+        )
+        positive = plane.power.where(plane.power > 0) * factor
+        _draw_plane(
+            ax,
+            plane,
+            positive,
+            with_unit("$P$", unit),
+            norm=LogNorm() if positive.count() else None,
+        )
+        ax.set_title(f"Cylindrical spectrum{note}\n{title}", fontsize="medium")
+        return
+    dim = "ell" if kind == "angular" else "k"
+    for label, curve in each_curve(_channel_mean(spectrum), dim):
+        _draw_points(ax, curve, dim, factor, label, logarithmic=kind != "multipoles")
+    if truth is not None:
+        for number, (_, curve) in enumerate(each_curve(_channel_mean(truth), dim)):
+            scale = in_millikelvin(truth.power)[0] * (curve[dim] if kind == "multipoles" else 1)
+            ax.plot(
+                curve[dim],
+                curve.power * scale,
+                "k-",
+                lw=1.2,
+                label=None if number else "true signal",
+            )
+    if kind == "multipoles":
+        unit = unit / u.Mpc
+    averaged = ", mean over channels" if "frequency" in spectrum.dims else ""
+    ax.set_title(f"{kind.capitalize()} spectrum{averaged}\n{title}", fontsize="medium")
+    ax.set(
+        xscale="log",
+        xlabel=axis_label(spectrum, dim),
+        ylabel=with_unit(_NAMES.get(kind, "$P$"), unit),
+    )
+    if len(ax.get_legend_handles_labels()[1]) > 1:
+        ax.legend(frameon=False, fontsize="small")
+
+
+def _draw_points(
+    ax: Axes, curve: xr.Dataset, dim: str, factor: float, label: str, *, logarithmic: bool
+) -> None:
+    k = curve[dim].values
+    scale = factor * (1 if logarithmic else k)
+    power, error = curve.power.values * scale, curve.error.values * scale
+    negative = (power <= 0) & logarithmic
+    style = {"fmt": "o", "ms": 4, "capsize": 2}
+    bars = ax.errorbar(
+        k[~negative], power[~negative], error[~negative], label=label or "measured", **style
+    )
+    if negative.any():
+        colour = bars[0].get_color()
+        ax.errorbar(
+            k[negative],
+            -power[negative],
+            error[negative],
+            c=colour,
+            mfc="w",
+            label="negative",
+            **style,
+        )
+    if not logarithmic:
+        ax.axhline(0, c="0.7", lw=0.8, zorder=0)
+    elif (np.abs(power) > 0).any():
+        ax.set_yscale("log")
+        if "noise" in curve and not label:
+            ax.plot(k, curve.noise * scale, c="0.5", ls=":", label="noise, subtracted")
+
+
+def draw_transfer(ax: Axes, transfer: xr.Dataset) -> None:
+    """The share of power that survives, with its scatter from mock to mock."""
+    modes = f", {int(transfer.n_modes.max())} modes removed" if "n_modes" in transfer else ""
+    title = f"Transfer function{modes}\n{transfer.attrs.get('n_mocks', '?')} mocks"
+    if transfer.attrs.get("kind") == "cylindrical":
+        note, plane = first_plane(
+            transfer, [d for d in transfer.transfer.dims if d not in ("k_perp", "k_par")]
+        )
+        _draw_plane(ax, plane, plane.transfer, "$T$", vmin=0, vmax=1)
+        ax.set_title(title + note, fontsize="medium")
+        return
+    dim = "ell" if "ell" in transfer.dims else "k"
+    shown = transfer.isel(multipole=0, missing_dims="ignore")
+    shown = shown.mean("frequency", keep_attrs=True) if "frequency" in shown.dims else shown
+    for label, curve in each_curve(shown, dim):
+        (line,) = ax.plot(curve[dim], curve.transfer, "o-", ms=3, label=label or "signal")
+        low, high = curve.transfer - curve.scatter, curve.transfer + curve.scatter
+        ax.fill_between(curve[dim], low, high, color=line.get_color(), alpha=0.25, lw=0)
+        ax.plot(
+            curve[dim], curve.noise_transfer, ":", c="0.4", label=None if label else "white noise"
+        )
+    ax.axhline(1, c="0.7", lw=0.8, zorder=0)
+    ax.set(
+        xscale="log",
+        ylim=(0, 1.1),
+        xlabel=axis_label(transfer, dim),
+        ylabel="share of power that survives",
+    )
+    ax.set_title(title, fontsize="medium")
+    ax.legend(frameon=False, fontsize="small", loc="lower right")
+
+
+def _channel_mean(spectrum: xr.Dataset) -> xr.Dataset:
+    """The mean over channels. Its error takes them as independent, which the signal's are not."""
+    if "frequency" not in spectrum.dims:
+        return spectrum
+    mean = spectrum.mean("frequency", keep_attrs=True)
+    count = spectrum.power.count("frequency")
+    return mean.assign(error=np.sqrt((spectrum.error**2).sum("frequency")) / count.where(count > 0))
+
+
+def _draw_plane(
+    ax: Axes, ds: xr.Dataset, values: xr.DataArray, label: str, **scale: object
+) -> None:
+    across, along = (
+        np.r_[ds[f"{dim}_lower"], ds[f"{dim}_upper"][-1]] for dim in ("k_perp", "k_par")
+    )
+    mesh = ax.pcolormesh(across, along, values.transpose("k_par", "k_perp"), **scale)  # type: ignore[arg-type]
+    ax.set_xscale("symlog", linthresh=across[1], linscale=0.3)
+    ax.set_yscale("symlog", linthresh=along[1], linscale=0.3)
+    ax.set(xlabel=axis_label(ds, "k_perp"), ylabel=axis_label(ds, "k_par"), facecolor="0.85")
+    ax.figure.colorbar(mesh, ax=ax, label=label)
