@@ -152,3 +152,7 @@ def main() -> None:
         from xska21.cli.terminal import in_command_terms
 
         sys.exit(f"error: {in_command_terms(str(error) or 'out of memory; select a smaller cube')}")
+
+
+if __name__ == "__main__":
+    main()

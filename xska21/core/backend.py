@@ -1,6 +1,7 @@
 """One body for NumPy and CuPy: namespaces, copies between host and device, and FFTs."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import ducc0
@@ -46,16 +47,8 @@ def beside(array: Array, other: Array) -> Array:
         return array
     if is_dask_array(array):
         target = other._meta if is_dask_array(other) else namespace(other).empty(0)
-        return array.map_blocks(_Mover(target), meta=beside(array._meta, other))
+        return array.map_blocks(partial(beside, other=target), meta=beside(array._meta, other))
     return namespace(other).asarray(to_host(array))
-
-
-class _Mover:
-    def __init__(self, target: Array) -> None:
-        self.target = target
-
-    def __call__(self, array: Array) -> Array:
-        return beside(array, self.target)
 
 
 def dataset_to_host(ds: xr.Dataset) -> xr.Dataset:
@@ -82,16 +75,13 @@ def rfftn(array: Array, axes: Sequence[int]) -> Array:
     return namespace(array).fft.rfftn(array, axes=axes)
 
 
-def irfftn(array: Array, shape: Sequence[int]) -> Array:
-    """Unnormalised inverse of `rfftn` over the last axes. It may overwrite ``array``."""
-    axes = tuple(range(array.ndim - len(shape), array.ndim))
-    if on_host(array):
-        return ducc0.fft.c2r(
-            array,
-            axes=axes,
-            lastsize=shape[-1],
-            forward=False,
-            nthreads=thread_count(),
-            allow_overwriting_input=True,
-        )
-    return namespace(array).fft.irfftn(array, s=tuple(shape), axes=axes, norm="forward")
+def irfftn(array: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    """Unnormalised inverse of `rfftn` over the last axes of a host array, which it overwrites."""
+    return ducc0.fft.c2r(
+        array,
+        axes=range(array.ndim - len(shape), array.ndim),
+        lastsize=shape[-1],
+        forward=False,
+        nthreads=thread_count(),
+        allow_overwriting_input=True,
+    )

@@ -1,5 +1,6 @@
 """The kinds of data, their dimensions, and the checks that every verb makes on them."""
 
+import sys
 from collections.abc import Hashable
 from typing import Literal, TypeAlias
 
@@ -32,6 +33,7 @@ NOUNS: dict[Kind, str] = {
 }
 
 _COMPANIONS = ("WEIGHT", "FLAG")
+_TRAVELLING = ("history", "cleaning", "frame")
 
 
 def kind_of(ds: xr.Dataset) -> Kind | None:
@@ -55,13 +57,13 @@ def as_dataset(data: xr.Dataset | xr.DataArray) -> xr.Dataset:
     name = next((n for n, dims in LAYOUTS.values() if set(dims) <= set(data.dims)), data.name)
     ds = data.to_dataset(name=name or "SKY", promote_attrs=False)
     ds = ds.reset_coords([name for name in _COMPANIONS if name in ds.coords])
-    return ds.assign_attrs({key: data.attrs[key] for key in ("history",) if key in data.attrs})
+    return ds.assign_attrs({key: data.attrs[key] for key in _TRAVELLING if key in data.attrs})
 
 
 def as_dataarray(ds: xr.Dataset, name: str) -> xr.DataArray:
     """The variable ``name``, with weights and flags as coordinates: undoes `as_dataset`."""
     array = ds.set_coords([name for name in _COMPANIONS if name in ds])[name]
-    return array.assign_attrs(history=ds.attrs["history"])
+    return array.assign_attrs({key: ds.attrs[key] for key in _TRAVELLING if key in ds.attrs})
 
 
 def checked(ds: xr.Dataset, verb: str, kinds: tuple[Kind, ...]) -> xr.Dataset:
@@ -72,12 +74,8 @@ def checked(ds: xr.Dataset, verb: str, kinds: tuple[Kind, ...]) -> xr.Dataset:
         found = f"a {NOUNS[kind]}" if kind else f"data with dimensions {tuple(ds.dims)}"
         raise InputError(f"{verb} needs a {wanted}, not {found}; see xs.open, xs.cube and xs.box")
     name, dims = LAYOUTS[kind]
-    if lazy := {
-        key: coord.variable.compute()
-        for key, coord in ds.coords.items()
-        if coord.chunks is not None
-    }:
-        ds = ds.assign_coords(lazy)
+    if lazy := [key for key, coord in ds.coords.items() if coord.chunks is not None]:
+        ds = ds.assign_coords({key: _loaded(ds[key].variable) for key in lazy})
     for dim in dims:
         _check_coordinate(ds, dim)
     if ds[name].dtype.kind not in "fiu":
@@ -90,6 +88,14 @@ def checked(ds: xr.Dataset, verb: str, kinds: tuple[Kind, ...]) -> xr.Dataset:
     return ds.assign(
         {k: ds[k].astype(dtype) for k, dtype in dtypes.items() if ds[k].dtype != dtype}
     )
+
+
+def _loaded(coordinate: xr.Variable) -> xr.Variable:
+    """``Dataset.chunk`` makes even coordinates lazy. They set shapes, so they are read on the spot."""
+    on_cluster = "distributed" in sys.modules and sys.modules["distributed"].futures_of(
+        coordinate.data
+    )
+    return coordinate.compute(scheduler=None if on_cluster else "synchronous")
 
 
 def _check_coordinate(ds: xr.Dataset, dim: str) -> None:

@@ -24,6 +24,8 @@ from xska21.geometry.modes import Lattice, pairs
 WIDEST_UNROLLED = math.radians(50)
 
 _ACCURACY = 1e-3
+# Left to choose this, ducc0 picks its kernel by thread count, and results vary with the workers.
+_OVERSAMPLING = 1.4
 _PADDING = 0.25
 _MOST_MODES = 2**28
 _DEEPEST_SHELL = 1.35
@@ -114,6 +116,8 @@ class Cone:
                     coord=self._positions(shell).reshape(-1, 3),
                     grid_shape=self.modes.shape,
                     epsilon=_ACCURACY,
+                    sigma_min=_OVERSAMPLING - 0.01,
+                    sigma_max=_OVERSAMPLING + 0.01,
                     periodicity=self._period.tolist(),
                     nthreads=thread_count(),
                 )

@@ -140,7 +140,8 @@ class _Injector:
         residual, foreground = (
             cleaned[k].variable.set_dims(dims).data for k in ("SKY", "FOREGROUND")
         )
-        self.data = namespace(residual).add(residual, foreground, dtype=np.float64, order="C")
+        self.data = residual.astype(np.float64, order="C")
+        self.data += foreground
         self.cube = measured(cleaned).drop_vars("FLAG", errors="ignore")
         self.baseline = self._cleaned(self.data)
         self.estimator = setup.estimator(self.plan, cleaned)

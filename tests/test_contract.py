@@ -1,0 +1,185 @@
+"""What every method of every verb promises. A method is covered by being registered."""
+
+import pickle
+from functools import cache
+from typing import get_args
+
+import astropy.units as u
+import dask
+import numpy as np
+import pytest
+import xarray as xr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import xska21 as xs
+from tests.support import device, skies
+from tests.support.scheduling import computing_forbidden
+from xska21.core.backend import beside, dataset_to_host, namespace
+from xska21.stats.plan import SpectrumKind
+
+KINDS = get_args(SpectrumKind)
+
+
+def corrected(kind):
+    def call(ds):
+        cleaned = ds.ska.clean(n_modes=3)
+        loss = cleaned.ska.transfer_function(kind, n_mocks=2, bins=3)
+        spectrum = cleaned.ska.pspec(kind, bins=3, transfer=loss, noise="weight")
+        return spectrum.assign(transfer=loss.transfer)
+
+    return call
+
+
+CALLS = {
+    **{f"flag-{m}": lambda ds, m=m: ds.ska.flag(m) for m in xs.rfi.METHODS},
+    **{f"clean-{m}": lambda ds, m=m: ds.ska.clean(m) for m in xs.foregrounds.METHODS},
+    **{
+        f"like-{m}": lambda ds, m=m: ds.ska.clean(like=ds.ska.clean(m))
+        for m in xs.foregrounds.METHODS
+    },
+    **{f"pspec-{k}": lambda ds, k=k: ds.ska.pspec(k, bins=3) for k in KINDS},
+    "cross": lambda ds: ds.ska.pspec(cross=ds.assign(SKY=-ds.SKY), bins=3, taper="hann"),
+    **{f"transfer-{k}": corrected(k) for k in KINDS},
+}
+CASES = [(call, grid) for call in CALLS for grid in ("flat", "healpix")]
+CASES += [
+    (call, "box") for call in CALLS if call.startswith(("pspec", "cross")) and "ang" not in call
+]
+CASES += [(call, "plain") for call in CALLS if call.startswith(("flag", "clean", "like"))]
+CASES += [("pspec-spherical", "plain box"), ("pspec-radial", "plain box")]
+
+every_case = pytest.mark.parametrize(("call", "grid"), CASES)
+
+
+@cache
+def sample(grid):
+    shape = (24, 300) if grid == "healpix" else (24, 14, 18)
+    frequency, bright, signal = skies.bright_sky(1, shape)
+    rng = np.random.default_rng(2)
+    flag = rng.random(shape) < 0.03
+    flag[5] = True
+    extras = {"flag": flag, "weight": rng.uniform(0.8, 1.2, shape) / skies.SIGNAL_RMS**2}
+    extras = {} if "plain" in grid else extras
+    if "box" in grid:
+        return xs.box(signal, size=(100, 80, 90), **extras)
+    signal[9, 3] += 0.05 * (grid != "plain") * (rng.random(shape[2:]) < 0.1)
+    place = {"nside": 16, "cell_ids": np.arange(300)} if grid == "healpix" else {}
+    return skies.as_cube(bright + signal, frequency, beam_fwhm=0.5, **place, **extras)
+
+
+@cache
+def expected(call, grid):
+    return CALLS[call](sample(grid))
+
+
+def assert_same(result, reference):
+    """Residuals agree to 1% of the signal's rms, and everything else as closely."""
+    assert result.keys() == reference.keys()
+    for name, wanted in reference.items():
+        found = result[name].variable.transpose(*wanted.dims).values
+        scale = np.nanmax(np.abs(wanted.values), initial=0)
+        tolerance = {"atol": 1e-4 * scale, "rtol": 1e-2} if wanted.dtype.kind == "f" else {}
+        if name in ("SKY", "FOREGROUND", "mean_spectrum"):
+            tolerance = {"atol": 0.01 * skies.SIGNAL_RMS, "rtol": 0}
+        np.testing.assert_allclose(found, wanted.values, err_msg=name, **tolerance)
+
+
+@every_case
+def test_lazy_in_gives_lazy_out(call, grid):
+    with computing_forbidden():
+        lazy = CALLS[call](sample(grid).chunk())
+    assert dask.is_dask_collection(lazy)
+    assert not dask.is_dask_collection(expected(call, grid))
+    assert dict(lazy.sizes) == dict(expected(call, grid).sizes)
+    assert lazy.dtypes == lazy.compute().dtypes == expected(call, grid).dtypes
+
+
+@every_case
+@settings(max_examples=3)
+@given(data=st.data())
+def test_chunks_change_nothing(call, grid, data):
+    ds = sample(grid)
+    chunks = {
+        dim: data.draw(st.integers(size // 4, size), label=dim) for dim, size in ds.sizes.items()
+    }
+    assert_same(CALLS[call](ds.chunk(chunks)).compute(), expected(call, grid))
+
+
+@every_case
+def test_order_of_dimensions_and_coordinates_changes_nothing(call, grid):
+    ds = sample(grid)
+    backwards = dict.fromkeys(ds.dims, slice(None, None, -1))
+    result = CALLS[call](ds.isel(backwards).transpose(*ds.SKY.dims[::-1]))
+    if "SKY" in result:
+        assert result.SKY.dims == ds.SKY.dims[::-1]
+        result = result.isel(backwards)
+    assert_same(result, expected(call, grid))
+
+
+@pytest.mark.parametrize(("call", "grid"), [case for case in CASES if "plain" not in case[1]])
+@pytest.mark.parametrize("marked_by", ["FLAG", "WEIGHT", "NaN"])
+def test_missing_values_never_matter(call, grid, marked_by):
+    ds = sample(grid)
+    rubbish = np.resize([1e30, -np.inf, np.nan, 0.0, -7.0], ds.SKY.shape)
+    spoilt = ds.assign(SKY=ds.SKY.where(~ds.FLAG, np.nan if marked_by == "NaN" else rubbish))
+    if marked_by == "WEIGHT":
+        spoilt["WEIGHT"] = ds.WEIGHT.where(~ds.FLAG, 0)
+    result = CALLS[call](spoilt if marked_by == "FLAG" else spoilt.drop_vars("FLAG"))
+    given_back = {"flag": ["SKY", "WEIGHT"]}.get(call.split("-")[0], ["FLAG", "WEIGHT"])
+    assert_same(*(d.drop_vars(given_back, errors="ignore") for d in (result, expected(call, grid))))
+
+
+@every_case
+def test_input_is_untouched(call, grid):
+    ds = sample(grid).copy(deep=True)
+    for values in ds.data_vars.values():
+        values.data.flags.writeable = False
+    CALLS[call](ds)
+    xr.testing.assert_identical(ds, sample(grid))
+
+
+@every_case
+def test_lazy_results_pickle(call, grid):
+    lazy = pickle.loads(pickle.dumps(CALLS[call](sample(grid).chunk())))
+    assert_same(lazy.compute(), expected(call, grid))
+
+
+@every_case
+def test_units_and_history_are_set(call, grid):
+    result = expected(call, grid)
+    for values in result.data_vars.values():
+        u.Unit(values.attrs["units"])
+    assert f"[xska21 {xs.__version__}]" in result.attrs["history"].splitlines()[-1]
+
+
+@every_case
+@pytest.mark.parametrize("extension", ["zarr", "nc", "fits"])
+def test_results_survive_files(call, grid, extension, tmp_path):
+    result = expected(call, grid)
+    xr.testing.assert_identical(xs.open(result.ska.save(tmp_path / f"x.{extension}")), result)
+
+
+@every_case
+def test_further_dimensions_are_looped_over(call, grid):
+    ds = sample(grid)
+    labels = xr.DataArray(["XX", "YY"], dims="polarization", name="polarization")
+    both = ds.assign(SKY=xr.concat([2 * ds.SKY, ds.SKY], labels).assign_attrs(units="K"))
+    result = CALLS[call](both)
+    assert_same(result.sel(polarization="YY"), expected(call, grid))
+
+
+@every_case
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("place", ["stand-in", pytest.param("cupy", marks=pytest.mark.gpu)])
+def test_results_stay_on_the_device(call, grid, lazy, place):
+    xp = device.xp if place == "stand-in" else pytest.importorskip("cupy")
+    ds = (
+        sample(grid).chunk({sample(grid).SKY.dims[1]: 100 if grid == "healpix" else 8})
+        if lazy
+        else sample(grid)
+    )
+    moved = ds.copy(data={name: beside(v.data, xp.empty(0)) for name, v in ds.data_vars.items()})
+    result = CALLS[call](moved).compute()
+    assert all(namespace(values.data) is xp for values in result.data_vars.values())
+    assert_same(dataset_to_host(result), expected(call, grid))
