@@ -40,7 +40,7 @@ def test_complete_data_give_the_singular_value_decomposition(n_modes, contrast):
     )
     residual = (centred - modes @ (modes.T @ centred)).reshape(signal.shape)
     np.testing.assert_allclose(cleaned.SKY, residual, atol=1e-3 * skies.SIGNAL_RMS)
-    np.testing.assert_allclose(cleaned.SKY + cleaned.FOREGROUND, bright + signal, rtol=1e-12)
+    np.testing.assert_allclose(cleaned.SKY + cleaned.FOREGROUND, bright + signal, atol=1e-12)
 
 
 def test_separable_weights_give_the_weighted_decomposition(rng):
@@ -94,6 +94,16 @@ def test_any_pattern_of_missing_voxels(sky, rng, name, n_modes):
     assert (cleaned.SKY.isnull() == flag).all()
     assert 0.95 < rms < 1.0
     assert correlation > 0.95
+
+
+@pytest.mark.parametrize(
+    "name", ["each half of the sky lacks one end", "a band that drifts across the sky"]
+)
+def test_awkward_gaps_with_a_mode_that_is_not_smooth(sky, rng, name):
+    frequency, bright, signal = sky
+    ripple = np.multiply.outer(np.sin(frequency / 3e6), 0.01 * rng.standard_normal(SHAPE[1:]))
+    cube = skies.as_cube(bright + ripple + signal, frequency, flag=gaps(name, rng, bright))
+    assert skies.recovery(cube.ska.clean(n_modes=4), signal)[1] > 0.95
 
 
 @settings(max_examples=15)

@@ -61,9 +61,9 @@ def test_a_lattice_counts_every_mode_and_obeys_parseval(shape):
     table = lattice.average(transform, transform)
     assert lattice.count.sum() == field.size
     assert table[0] @ lattice.count == pytest.approx(field.size * np.sum(field**2))
-    assert lattice.lags(table)[0] ** 2 @ lattice.lag_weight == pytest.approx(
-        table[0] ** 2 @ lattice.count, rel=1e-4
-    )
+    no_mask = lattice.window_lags(lattice.volume * np.eye(1, table.size))[0]
+    squares = table[0] ** 2 @ lattice.count
+    assert lattice.lags(table)[0] ** 2 @ no_mask == pytest.approx(squares, rel=1e-4)
 
 
 @given(st.integers(1, 60), st.floats(0, 1), st.floats(0.01, 1), st.floats(1.5, 100))

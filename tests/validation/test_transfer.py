@@ -90,7 +90,7 @@ def test_multipoles_are_corrected_too(rng):
                 / truth[0]
             )
     assert np.abs(np.mean(before, axis=0)).min() > 0.1
-    assert np.abs(np.mean(after, axis=0)).max() < 0.06
+    assert (np.abs(np.mean(after, axis=0)) < 0.02 + 3 * np.std(after, axis=0) / 7**0.5).all()
 
 
 def test_seeds_repeat_and_a_saved_cleaning_can_be_repeated(cleaned, tmp_path):

@@ -31,6 +31,8 @@ def read_record(ds: xr.Dataset, name: str, default: Any) -> Any:
     if len(np.unique(ds[name].values)) > 1:
         raise InputError(f"the data mix more than one {name}; join only data that agree on it")
     if "json" not in ds[name].attrs:
+        if ds[name].values.flat[0] == record_coordinate(default).values:
+            return default
         raise InputError(
             f"the {name} coordinate has lost its attributes; copy it from the original"
         )
@@ -84,7 +86,7 @@ def wcs_coords(wcs: "WCS", nx: int, ny: int) -> dict[str, xr.Variable]:
     """`flat_coords` of a map with ``nx`` pixels along the longitude axis of ``wcs``."""
     if not wcs.has_celestial or wcs.has_distortion:
         raise InputError("the WCS needs two sky axes without distortion terms; reproject the cube")
-    sky = wcs.celestial
+    sky = wcs.sub(["longitude", "latitude"])
     matrix = sky.pixel_scale_matrix
     step = np.hypot(*matrix) * np.where(matrix.diagonal() < 0, -1, 1)
     cards = sky.to_header()

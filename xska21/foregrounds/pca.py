@@ -63,7 +63,7 @@ class PCA:
         if width >= channels:
             raise InputError(f"{width} modes leave nothing of {channels} channels; ask for fewer")
         sample = sample_spectra(cube, size_if_complete=128 + 2 * width)
-        pilot = solve(partial(fit_low_rank, least_rank=self.n_modes or 0), sample)
+        pilot = solve(partial(fit_low_rank, rank=self.n_modes), sample)
         moments = reduce_spectra(cube, accumulate_moments, add, pilot)
         return _labelled(solve(_decompose, moments, pilot, self.n_modes, width), cube, width)
 

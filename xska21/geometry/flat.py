@@ -17,6 +17,13 @@ _MOST_STRETCH = 1.6
 _FRAMES = {"RA": ("ra", "dec"), "GLON": ("glon", "glat"), "ELON": ("elon", "elat")}
 
 
+def z_order(shape: tuple[int, ...]) -> np.ndarray:
+    """The cells of a 2-D array, along a curve on which any run of them is compact."""
+    rows, columns = np.indices(shape).reshape(2, -1)
+    bits = range(max(shape).bit_length())
+    return np.argsort(sum(((rows >> b & 1) * 2 + (columns >> b & 1)) << 2 * b for b in bits))
+
+
 class FlatGrid:
     """A `Grid` whose ``x`` and ``y`` are degrees in the plane of a FITS projection."""
 
@@ -93,9 +100,7 @@ class FlatGrid:
 
     def neighbourly_order(self) -> np.ndarray:
         """The pixels in Z order."""
-        rows, columns = np.indices(self.shape).reshape(2, -1)
-        bits = range(max(self.shape).bit_length())
-        return np.argsort(sum(((rows >> b & 1) * 2 + (columns >> b & 1)) << 2 * b for b in bits))
+        return z_order(self.shape)
 
     def spectra(self, *maps: Array) -> list[np.ndarray]:
         """Tables of power for each stack of maps, and of the cross power of two."""

@@ -34,9 +34,8 @@ class Modes(Protocol):
     def lags(self, tables: np.ndarray) -> np.ndarray:
         """The sum over all modes of each table times the mode's correlation, at every lag."""
 
-    @property
-    def lag_weight(self) -> np.ndarray:
-        """The share of all pairs that each lag stands for."""
+    def window_lags(self, tables: np.ndarray) -> np.ndarray:
+        """Q such that the sum of ``lags(f) * Q * lags(g)`` is that of f × (window ∗ g) over modes."""
 
 
 def pairs(fields: Sequence[Item]) -> list[tuple[Item, Item]]:
@@ -95,11 +94,11 @@ class Lattice:
         octant = along_y @ octant if len(self.k_par) > 1 else octant[..., 0] @ along_y.T
         return (along_x @ octant.reshape(len(tables), len(along_x), -1)).reshape(len(tables), -1)
 
-    @property
-    def lag_weight(self) -> np.ndarray:
-        """The share of all pairs that each lag stands for."""
+    def window_lags(self, tables: np.ndarray) -> np.ndarray:
+        """`lags`, times the share of all separations that each stands for."""
         x, y, z = (_mirrors(size) / size for size in self.shape)
-        return (x[:, None, None] * y[:, None] * z).ravel().astype(np.float32)
+        share = (x[:, None, None] * y[:, None] * z).ravel().astype(np.float32)
+        return self.lags(tables / self.volume) * share
 
     @cached_property
     def _cosines(self) -> list[np.ndarray]:
@@ -124,16 +123,21 @@ class Harmonics:
         """Legendre series, at enough Gauss nodes to integrate a product of three exactly."""
         return ((tables * self.count) @ self._quadrature[0].T).astype(np.float32)
 
-    @property
-    def lag_weight(self) -> np.ndarray:
-        """The share of all pairs that each lag stands for."""
-        return self._quadrature[1]
+    def window_lags(self, tables: np.ndarray) -> np.ndarray:
+        """`lags`, times the quadrature weights.
+
+        Scattered gaps give a window a white tail that runs on past ``lmax``. It is taken out
+        of the series, and acts at zero separation alone.
+        """
+        tail = tables[:, -(len(self.count) // 8 + 1) :].mean(axis=1, keepdims=True)
+        smooth = self.lags(tables - tail)[:, :-1] * self._quadrature[1]
+        return (np.hstack([smooth, tail]) / self.volume).astype(np.float32)
 
     @cached_property
     def _quadrature(self) -> tuple[np.ndarray, np.ndarray]:
+        """The polynomials at the Gauss nodes and then at zero separation; and the nodes' weights."""
         nodes, weights = scipy.special.roots_legendre(3 * len(self.count) // 2 + 1)
-        legendre = np.polynomial.legendre.legvander(nodes, len(self.count) - 1)
-        return legendre, (weights / 2).astype(np.float32)
+        return np.polynomial.legendre.legvander(np.r_[nodes, 1], len(self.count) - 1), weights / 2
 
 
 def _unsigned(size: int) -> np.ndarray:

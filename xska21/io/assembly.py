@@ -53,7 +53,7 @@ def weight_variable(
     _require_one_grid(sources)
     here = xr.Dataset(coords=sources[0].coords)
     there = cube.SKY.isel(frequency=0, drop=True).coords.to_dataset()
-    if grid_fingerprint(here) != grid_fingerprint(there) or not _same_order(here, there):
+    if not _same_pixels(here, there):
         raise InputError("weight= is on another sky grid than the cube; regrid it to match")
     counts = [source.sizes["frequency"] for source in sources]
     if sum(counts) == 1:
@@ -84,9 +84,14 @@ def _same_channels(frequency: np.ndarray, cube: xr.Dataset) -> bool:
     return len(ours) == len(frequency) and np.allclose(np.sort(frequency), ours, rtol=1e-7)
 
 
-def _same_order(here: xr.Dataset, there: xr.Dataset) -> bool:
+def _same_pixels(here: xr.Dataset, there: xr.Dataset) -> bool:
+    if grid_fingerprint(here) != grid_fingerprint(there):
+        return False
+    ours, theirs = (ds.variables.get("projection") for ds in (here, there))
     names = {"x", "y", "cell_ids"} & set(here.coords)
-    return all(np.allclose(here[name].values, there[name].values, atol=1e-6) for name in names)
+    return (ours is None or theirs is None or ours.equals(theirs)) and all(
+        np.allclose(here[name].values, there[name].values, rtol=0, atol=1e-6) for name in names
+    )
 
 
 def _inverse_root(text: str | None) -> u.UnitBase | None:

@@ -161,12 +161,7 @@ def _whole_dataset(path: Path, variable: str | None) -> xr.Dataset:
         from xska21.io.fits_sources import saved_dataset
 
         return saved_dataset(path) if variable is None else xr.Dataset()
-    groups = open_store(path)
-    if not groups["/"].data_vars:
-        raise InputError(
-            f"{path} has no arrays at its top level; open a tree with xarray.open_datatree"
-        )
-    return groups["/"]
+    return open_store(path)
 
 
 def _is_ours(ds: xr.Dataset, path: Path) -> bool:

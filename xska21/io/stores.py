@@ -1,52 +1,77 @@
 """zarr and netCDF, through xarray."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import xarray as xr
+from dask.utils import SerializableLock
 
 from xska21.core.coordinates import healpix_coords, nside_of
 from xska21.core.errors import InputError
 from xska21.core.units import in_units
 from xska21.io.formats import format_of
-from xska21.io.source import Source
-
-Data = TypeVar("Data", xr.Dataset, xr.DataTree)
+from xska21.io.source import Source, lazy_variable
 
 _ALIASES = {"freq": "frequency", "nu": "frequency", "pixel": "cell", "pix": "cell", "cells": "cell"}
 
 
-def _options(path: Path) -> dict[str, Any]:
-    # Consolidated metadata is not part of zarr's specification.
-    zarr = {"engine": "zarr", "consolidated": False}
-    return zarr if format_of(path) == "zarr" else {"engine": "h5netcdf"}
+# Consolidated metadata is not part of zarr's specification.
+_ZARR: dict[str, Any] = {"consolidated": False}
 
 
-def open_store(path: Path) -> dict[str, xr.Dataset]:
-    """Each group of the store by its path, read on demand."""
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
     try:
-        groups = xr.open_groups(path, cache=False, **_options(path))
+        yield
     except PermissionError:
         raise
-    except (OSError, ValueError, KeyError) as error:
+    except (OSError, ValueError, KeyError, RuntimeError) as error:
+        cause = " ".join(str(error).split()).split(". ")[0]
         raise InputError(
-            f"{path} is truncated, or is not an xarray Dataset in zarr or netCDF-4 "
-            f"({str(error).splitlines()[0].split('. ')[0]}); copy or write it again"
+            f"{path} is truncated, or is not an xarray Dataset in zarr or netCDF-4 ({cause}); "
+            "copy or write it again"
         ) from None
-    for ds in groups.values():
-        for name in ds.coords:
-            ds.variables[name].load()
-    return groups
+
+
+class _StoredArray:
+    """A variable of a store as a `Stored` array, whose faults name the file."""
+
+    def __init__(self, variable: xr.Variable, path: Path) -> None:
+        self.variable, self.path = variable, path
+        self.shape, self.dtype = variable.shape, variable.dtype
+
+    def __getitem__(self, key: tuple[slice, ...]) -> np.ndarray:
+        with _blaming(self.path):
+            return self.variable[key].values
+
+
+def open_store(path: Path) -> xr.Dataset:
+    """The Dataset at the top of the store, read on demand."""
+    with _blaming(path):
+        if format_of(path) == "zarr":
+            stored = xr.open_dataset(path, engine="zarr", cache=False, **_ZARR)
+        else:
+            # Under its default lock xarray shares handles by name, even with a replaced file.
+            stored = xr.open_dataset(path, engine="h5netcdf", cache=False, lock=SerializableLock())
+        coords = {name: coord.variable.load() for name, coord in stored.coords.items()}
+    if not stored.data_vars:
+        raise InputError(f"{path} has no arrays at its top; open a tree with xarray.open_datatree")
+    ds = xr.Dataset(coords=coords, attrs=stored.attrs)
+    for name, values in stored.data_vars.items():
+        ds[name] = lazy_variable(values.dims, _StoredArray(values.variable, path), values.attrs)
+        ds[name].encoding["preferred_chunks"] = values.encoding.get("preferred_chunks", {})
+    ds.set_close(stored.close)
+    return ds
 
 
 def write_store(data: xr.Dataset | xr.DataTree, path: Path) -> None:
     """Write ``data`` chunk by chunk."""
-    options = _options(path)
     data = data.map_over_datasets(_storable) if isinstance(data, xr.DataTree) else _storable(data)
-    if options.pop("engine") == "zarr":
-        data.to_zarr(path, **options)
+    if format_of(path) == "zarr":
+        data.to_zarr(path, **_ZARR)
     else:
         data.to_netcdf(path, engine="h5netcdf")
 
@@ -67,8 +92,9 @@ def with_standard_names(
     ds: xr.Dataset, path: Path, variable: str | None, target: str
 ) -> xr.Dataset:
     """A Dataset that another program wrote, with its cube under the name ``target``."""
-    widest = max((values.ndim for values in ds.data_vars.values()), default=0)
-    candidates = [str(k) for k, v in ds.data_vars.items() if v.ndim == widest and v.dtype != bool]
+    arrays = {k: v for k, v in ds.data_vars.items() if v.dtype != bool and k != "WEIGHT"}
+    widest = max((values.ndim for values in arrays.values()), default=0)
+    candidates = [str(name) for name, values in arrays.items() if values.ndim == widest]
     name = variable or (target if target in ds else candidates[0] if len(candidates) == 1 else None)
     if name not in ds:
         raise InputError(

@@ -1,20 +1,19 @@
 """A low-rank model of a sample of spectra in which any pattern of values may be missing."""
 
-import copy
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from xska21.core.block import Block
 from xska21.core.errors import InputError
 from xska21.numerics.eigen import count_bright_modes, leading_modes
-from xska21.numerics.projection import SpectralModel, solve_normal
+from xska21.numerics.factors import Factors, Target
+from xska21.numerics.projection import SpectralModel
 
 _LOOK_AHEAD = 12
-_TOLERANCE = 3e-3
-_EASY_SWEEPS = 7
-_MOST_SWEEPS = 100
+# A residual this far below the data holds no further mode: float32 rounds more coarsely.
+_ROUNDING = 1e-9
 
 #: From weighted residuals and where there are data, to a factor on each weight.
 Reweight = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -47,165 +46,115 @@ def weight_profiles(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def fit_low_rank(
-    sample: Block, *, least_rank: int = 0, reweight: Reweight | None = None
+    sample: Block, *, rank: int | None = None, reweight: Reweight | None = None
 ) -> SampleFit:
-    """The mean and the bright modes of ``sample``: all that stand out, and ``least_rank`` at least.
+    """The mean and bright modes of ``sample``: all that stand out, and no fewer than ``rank``.
 
     Zeros in the gaps of a bright mode look like further modes. So the model grows from the
-    brightest down, and alternating least squares settles it before the next ones are sought.
+    brightest down, and is settled before the next ones are sought.
     """
     channel_weight, pixel_weight = weight_profiles(sample.weight)
     counts = (sample.weight > 0).sum(axis=1)
-    live = counts > min(least_rank + 2, counts.max() - 1)
-    if least_rank >= min(live.sum(), counts.max() - 1) and least_rank:
+    live = counts > min((rank or 0) + 2, counts.max() - 1)
+    freedom = min(live.sum(), counts.max() - 1)
+    if rank and rank >= freedom:
         raise InputError(
-            f"{least_rank} modes leave nothing of {live.sum()} unflagged channels and "
+            f"{rank} modes leave nothing of {live.sum()} unflagged channels and "
             f"{counts.max()} pixels; ask for fewer"
         )
     root = np.sqrt(channel_weight[live])[:, None]
     typical = float(np.median(pixel_weight[pixel_weight > 0]))
-    factors = _Factors(sample.values[live] * root, sample.weight[live] / (root**2 * typical), root)
-    factors.grow(least_rank, max(least_rank, min(live.sum(), counts.max() - 1) // 2), reweight)
-
-    def every_channel(rows: np.ndarray) -> np.ndarray:
-        full = np.zeros((len(live), rows.shape[1]))
-        full[live] = rows / root
-        return full
-
-    mean, basis = every_channel(factors.mean)[:, 0], every_channel(factors.basis)
+    target = Target(sample.values[live] * root, sample.weight[live] / (root**2 * typical))
+    factors = _Growth(target, root, reweight).run(rank, max(rank or 0, freedom // 2))
+    rows = np.zeros((len(live), 1 + factors.rank))
+    rows[live] = np.hstack([factors.mean, factors.basis]) / root
+    model = SpectralModel(rows[:, 0].copy(), rows[:, 1:], channel_weight * live, factors.ridge)
     residual = None if reweight is None else factors.residual / root
-    model = SpectralModel(mean, basis, channel_weight * live, factors.ridge())
     return SampleFit(model, typical, np.sqrt(factors.floor), int(counts.max()), residual)
 
 
-class _Factors:
-    """``values ≈ mean + basis @ amplitudes`` under ``weight``, with an orthonormal basis."""
+class _Growth:
+    """Adds modes to a fit. ``scale`` is the factor by which each channel has been multiplied."""
 
-    def __init__(self, values: np.ndarray, weight: np.ndarray, scale: np.ndarray) -> None:
-        self.values, self.given, self.scale = values, weight, scale
-        self.struggled = False
-        self._set_weight(weight)
-        self.mean = (self.weighted.sum(axis=1) / weight.sum(axis=1))[:, None]
-        self.basis = np.empty((len(values), 0))
-        self.amplitudes = np.empty((0, values.shape[1]))
-        self._update_residual()
+    def __init__(self, target: Target, scale: np.ndarray, reweight: Reweight | None) -> None:
+        self.target, self.scale, self.reweight = target, scale, reweight
+        even = np.allclose(target.weight, target.weight[0], rtol=1e-6, atol=0)
+        self.complete = even and reweight is None
+        #: Whether the gaps have been seen to leave parts of the band only weakly tied together.
+        self.awkward = False
 
-    def grow(self, least: int, most: int, reweight: Reweight | None) -> None:
-        """Add modes until the residual holds no bright one."""
-        complete = reweight is None and np.allclose(self.given, self.given[0], rtol=1e-6, atol=0)
+    def run(self, asked: int | None, most: int) -> Factors:
+        """Grow until the residual holds no bright mode."""
+        target = self.target
+        rounding = _ROUNDING**2 * float(np.vdot(target.weighted, target.values)) / target.count
+        mean = (target.weighted.sum(axis=1) / target.weight.sum(axis=1))[:, None]
+        fit = Factors(target, mean, mean[:, :0], target.values[:0])
         while True:
-            if reweight is not None:
-                self._resist(reweight)
-            rank = self.basis.shape[1]
-            if rank >= most:
-                return
-            values, vectors = self._next_modes(max(least - rank, _LOOK_AHEAD) + 4)
-            bright = count_bright_modes(values, min(_LOOK_AHEAD, most - rank))
-            # Wide gaps break one mode into several alike, which look like a floor.
-            share = values[0] / max(self.floor * self.count, 1e-300)
-            in_pieces = share > max(0.25 * self.count / self.values.size, 4 / len(self.values))
-            wanted = max(bright, least - rank, int(in_pieces and not complete))
-            if wanted <= 0 or not self.floor:
-                return
-            if complete:
-                self._add(vectors[:, :wanted])
+            if self.reweight is not None and fit.floor > rounding:
+                fit = self._resist(fit, self.reweight)
+            # Modes past those asked for improve the filling of gaps only where it is well defined.
+            if fit.rank >= (asked if self.awkward and asked is not None else most):
+                return fit
+            if fit.floor <= rounding:
+                return fit
+            owed = (asked or 0) - fit.rank
+            values, vectors = _next_modes(fit, max(owed, _LOOK_AHEAD) + 4)
+            bright = count_bright_modes(values, min(_LOOK_AHEAD, most - fit.rank))
+            wanted = max(bright, owed, int(not self.complete and _is_in_pieces(fit, values[0])))
+            if wanted <= 0:
+                return fit
+            if self.complete:
+                fit = _with_modes(fit, vectors[:, :wanted])
                 if bright < _LOOK_AHEAD:
-                    return
+                    return fit
             else:
                 alike = int((values > values[0] / 3).sum())
-                self._add(vectors[:, : min(wanted, alike, 1 + rank // 3)])
-                self._settle_with_care()
+                count = 1 if self.awkward else min(wanted, alike, 1 + fit.rank // 3)
+                fit = self._settle(_with_modes(fit, vectors[:, :count]))
 
-    def ridge(self) -> np.ndarray:
-        """The prior precision of each amplitude, in units of the floor."""
-        variance = np.mean(self.amplitudes**2, axis=1)
-        return self.floor / np.maximum(variance, max(self.floor, 1e-300))
+    def _settle(self, fit: Factors) -> Factors:
+        """Where gaps are awkward, modes can twist along the band; polynomials start untwisted."""
+        fit, sufficed = fit.settled()
+        self.awkward |= not sufficed
+        if not self.awkward:
+            return fit
+        band = np.linspace(-1, 1, len(fit.basis))
+        shapes = np.linalg.qr(np.polynomial.legendre.legvander(band, fit.rank - 1) * self.scale)[0]
+        rival = Factors.from_basis(fit.target, 0 * fit.mean, shapes).settled()[0]
+        return min(fit, fit.polished(), rival.polished(), key=lambda factors: factors.floor)
 
-    def _set_weight(self, weight: np.ndarray) -> None:
-        self.weight, self.root, self.weighted = weight, np.sqrt(weight), weight * self.values
-        self.count = np.count_nonzero(weight)
-
-    def _update_residual(self) -> None:
-        self.residual = self.values - self.mean
-        self.residual -= self.basis @ self.amplitudes
-        self.scaled = self.residual * self.root
-        self.floor = float(np.vdot(self.scaled, self.scaled)) / self.count
-
-    def _next_modes(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        scaled = self.scaled
-        count = min(count, len(scaled) - self.basis.shape[1], scaled.shape[1])
-        if len(scaled) <= scaled.shape[1]:
-            return leading_modes(scaled @ scaled.T, count)
-        values, vectors = leading_modes(scaled.T @ scaled, count)
-        return values, np.linalg.qr(scaled @ vectors)[0]
-
-    def _add(self, vectors: np.ndarray) -> None:
-        rank = self.basis.shape[1]
-        vectors = np.linalg.qr(np.hstack([self.basis, vectors]))[0][:, rank:]
-        self.basis = np.hstack([self.basis, vectors])
-        found = vectors.T @ np.where(self.weight > 0, self.residual, 0.0)
-        self.amplitudes = np.vstack([self.amplitudes, found])
-        self._update_residual()
-
-    def _resist(self, reweight: Reweight) -> None:
+    def _resist(self, fit: Factors, reweight: Reweight) -> Factors:
         """Take weight from outliers before they can pass for the next mode."""
+        given = self.target
         for _ in range(3):
-            factor = reweight(self.residual * np.sqrt(self.given), self.given > 0)
-            self._set_weight(self.given * factor)
-            self._update_residual()
-            before = self.floor
-            self._settle()
-            if self.floor > 0.8 * before:
-                return
+            factor = reweight(fit.residual * given.root, given.weight > 0)
+            start = replace(fit, target=Target(given.values, given.weight * factor))
+            fit = start.settled()[0]
+            if fit.floor > 0.8 * start.floor:
+                break
+        return fit
 
-    def _settle_with_care(self) -> None:
-        """Settle, and if that is a struggle, also from smooth shapes; keep the better fit.
 
-        Where each spectrum covers only part of the band, the modes can twist along it and stay
-        twisted. Polynomials start untwisted.
-        """
-        self.struggled |= self._settle() > _EASY_SWEEPS
-        if self.struggled:
-            rival = copy.copy(self)
-            band = np.linspace(-1, 1, len(self.values))
-            shapes = np.polynomial.legendre.legvander(band, self.basis.shape[1] - 1)
-            rival.basis = np.linalg.qr(shapes * self.scale)[0]
-            rival.mean, rival.floor = np.zeros_like(self.mean), 0.0
-            rival._sweep()
-            rival._settle()
-            if rival.floor < self.floor:
-                vars(self).update(vars(rival))
+def _next_modes(fit: Factors, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The leading eigenvalues and spectral shapes of the residual, with zeros in its gaps."""
+    scaled = fit.residual * fit.target.root
+    count = min(count, len(scaled) - fit.rank, scaled.shape[1])
+    if len(scaled) <= scaled.shape[1]:
+        return leading_modes(scaled @ scaled.T, count)
+    values, vectors = leading_modes(scaled.T @ scaled, count)
+    return values, np.linalg.qr(scaled @ vectors)[0]
 
-    def _settle(self) -> int:
-        """Sweep until the fit stops improving, with momentum for as long as it helps."""
-        earlier, run = None, 0
-        for sweeps in range(1, _MOST_SWEEPS + 1):
-            before, start = self.floor, (self.mean, self.basis)
-            if earlier is not None:
-                self._extrapolate(*earlier, run / (run + 3))
-            self._sweep()
-            if self.floor < (1 - _TOLERANCE) * before:
-                earlier, run = start, run + 1
-            elif earlier is None or (run < 3 and self.floor <= before):
-                return sweeps
-            else:
-                earlier, run = None, 0
-        return _MOST_SWEEPS
 
-    def _extrapolate(self, mean: np.ndarray, basis: np.ndarray, stride: float) -> None:
-        """Go further along the last step, which came from ``mean`` and ``basis``."""
-        step = np.hstack([self.mean - mean, -basis @ (basis.T @ self.basis)])
-        step -= self.basis @ (self.basis.T @ step)
-        self.mean, self.basis = self.mean + stride * step[:, :1], self.basis + stride * step[:, 1:]
+def _is_in_pieces(fit: Factors, eigenvalue: float) -> bool:
+    """Wide gaps break one bright mode into several alike, which would pass for a floor."""
+    target = fit.target
+    share = eigenvalue / (fit.floor * target.count)
+    return share > max(0.25 * target.count / target.values.size, 4 / len(target.values))
 
-    def _sweep(self) -> None:
-        """Solve for the amplitudes, then for the mean and basis."""
-        projected = self.basis.T @ self.weighted - (self.basis * self.mean).T @ self.weight
-        amplitudes = solve_normal(self.basis, self.weight, projected, self.ridge())
-        pixels = amplitudes.shape[1]
-        design = np.linalg.qr(np.vstack([np.ones(pixels), amplitudes]).T)[0]
-        rows = solve_normal(design, self.weight.T, (self.weighted @ design).T).T
-        self.mean = rows[:, :1] * design[0, 0]
-        self.basis, lengths, turn = np.linalg.svd(rows[:, 1:], full_matrices=False)
-        self.amplitudes = (lengths[:, None] * turn) @ design[:, 1:].T
-        self._update_residual()
+
+def _with_modes(fit: Factors, vectors: np.ndarray) -> Factors:
+    vectors = np.linalg.qr(np.hstack([fit.basis, vectors]))[0][:, fit.rank :]
+    found = vectors.T @ np.where(fit.target.weight > 0, fit.residual, 0.0)
+    return replace(
+        fit, basis=np.hstack([fit.basis, vectors]), amplitudes=np.vstack([fit.amplitudes, found])
+    )

@@ -62,7 +62,7 @@ def _robust_model(values: np.ndarray, weight: np.ndarray) -> tuple[SpectralModel
 
 def _distrust(residual: np.ndarray, good: np.ndarray) -> np.ndarray:
     """Factors that bring wild channels and pixels down to the rest, and remove wild voxels."""
-    size = np.abs(residual)
+    size = np.abs(residual - _median(residual, good, axis=1)[:, None])
     by_channel = _robust_scatter(size, good, axis=1)
     usual = _running_median(by_channel)
     size /= np.maximum(np.maximum(by_channel, usual), 1e-300)[:, None]
@@ -129,8 +129,8 @@ def _robust_scatter(residual: np.ndarray, good: np.ndarray, axis: int) -> np.nda
     return _SIGMA_PER_MEDIAN * _median(np.abs(residual), good, axis)
 
 
-def _median(size: np.ndarray, good: np.ndarray, axis: int) -> np.ndarray:
+def _median(values: np.ndarray, good: np.ndarray, axis: int) -> np.ndarray:
     """The median of the good values along ``axis``; zero where there are none."""
     count = good.sum(axis=axis, keepdims=True)
-    ranked = np.sort(np.where(good, size, np.inf), axis=axis)
+    ranked = np.sort(np.where(good, values, np.inf), axis=axis)
     return np.where(count > 0, np.take_along_axis(ranked, count // 2, axis), 0).squeeze(axis)

@@ -4,6 +4,7 @@ import numpy as np
 
 from xska21.core.backend import Array, beside, namespace, to_host
 from xska21.geometry.bands import bin_index, graded_nodes, indicator
+from xska21.geometry.flat import z_order
 from xska21.stats.estimator import Estimator, RawPower
 from xska21.stats.plan import Plan
 
@@ -77,7 +78,7 @@ def _patch_variance(estimator: Estimator, fields: list[Array]) -> np.ndarray:
     """From the scatter between patches of sky, since neighbouring sightlines are correlated."""
     plan, xp = estimator.plan, namespace(fields[0])
     pixels = fields[0].shape[1]
-    order = np.arange(pixels) if plan.grid is None else plan.grid.neighbourly_order()
+    order = z_order(estimator.shape[1:]) if plan.grid is None else plan.grid.neighbourly_order()
     share = np.full(pixels, estimator.norm[0] / pixels)
     if estimator.weight is not None:
         share = to_host((estimator.weight**2).sum(axis=0, dtype=np.float64))

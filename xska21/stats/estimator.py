@@ -10,8 +10,9 @@ from xska21.core.block import Block
 from xska21.core.errors import InputError
 from xska21.core.threads import in_parallel, shares
 from xska21.geometry.modes import pairs
+from xska21.stats.mixing import Window
 from xska21.stats.plan import Plan
-from xska21.stats.window import Decoupling, Window, decouple
+from xska21.stats.window import Decoupling, decouple
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Estimator:
     """Band powers in the bins of ``plan``. Arrays of them are (spectrum, bin)."""
 
     def __init__(self, plan: Plan, weight: Array | None, shape: tuple[int, ...]) -> None:
-        self.plan, self.weight = plan, weight
+        self.plan, self.weight, self.shape = plan, weight, shape
         space = plan.space
         if weight is None:
             spectra = shape[0] if space.per_channel else 1

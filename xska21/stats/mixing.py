@@ -1,0 +1,74 @@
+"""Kernels: how a window mixes power from smooth bands into any set of averages."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from xska21.core.threads import in_parallel, shares
+from xska21.geometry.bands import Bands
+from xska21.geometry.modes import Modes
+
+_ROWS_AT_ONCE = 8
+
+
+@dataclass(frozen=True)
+class Window:
+    """For each spectrum that is measured, tables and numbers that describe its weights."""
+
+    #: Power of the weights, and of their squares, each scaled so that it convolves.
+    power: np.ndarray
+    square_power: np.ndarray
+    #: The share of the power at k = 0 that each mode loses when the mean is subtracted.
+    mean_share: np.ndarray
+    #: The weighted mean of the samples' volume; zero for a spectrum with no data.
+    cell: np.ndarray
+
+
+@dataclass(frozen=True)
+class Coupling:
+    """Each row's average of each convolved band, as (spectrum, row, band).
+
+    ``mixed`` is through the window, and sets the mean power. ``squared`` is through the window
+    of the squared weights, and sets its covariance; ``own`` is the same for the row itself.
+    """
+
+    mixed: np.ndarray
+    squared: np.ndarray
+    own: np.ndarray
+
+
+class Mixer:
+    """Sums over pairs of modes of (a row)(a window)(a band), done as products over lags."""
+
+    def __init__(self, modes: Modes, window: Window, bands: Bands) -> None:
+        self._modes, self._bands = modes, bands
+        self._window, self._square = map(modes.window_lags, (window.power, window.square_power))
+        values = bands.values.tocsr().astype(np.float32)
+        groups = in_parallel(lambda group: modes.lags(values[group].toarray()), _groups(bands))
+        self._band_lags = np.concatenate(groups)
+        #: The response of the mode k = 0 to each band.
+        self.at_zero = self._window @ self._band_lags.T
+
+    def couple(self, rows: Bands) -> Coupling:
+        """The coupling of the bands into ``rows``."""
+        values = rows.values.tocsr().astype(np.float32)
+
+        def one(group: slice) -> list[np.ndarray]:
+            known = rows is self._bands
+            lags = self._band_lags[group] if known else self._modes.lags(values[group].toarray())
+            lags = lags * rows.inverse_norm[group, None].astype(np.float32)
+            own = self._square @ (lags**2).T
+            return [self._through(lags, self._window), self._through(lags, self._square), own]
+
+        parts = zip(*in_parallel(one, _groups(rows)), strict=True)
+        return Coupling(*(np.concatenate(part, axis=1, dtype=np.float64) for part in parts))
+
+    def _through(self, lags: np.ndarray, windows: np.ndarray) -> np.ndarray:
+        if len(windows) == 1:
+            return ((lags * windows) @ self._band_lags.T)[None]
+        return np.stack([windows @ (row * self._band_lags).T for row in lags], axis=1)
+
+
+def _groups(rows: Bands) -> list[slice]:
+    return shares(len(rows), math.ceil(len(rows) / _ROWS_AT_ONCE))
