@@ -17,34 +17,24 @@ def threads(count):
         yield
 
 
-def on_threads(count, function):
-    def call():
-        with threads(count):
-            function()
-
-    return call
-
-
-def best_times(*functions, rounds=7):
-    """The least time of each function, taken in turn so that all meet the same machine."""
-    best = [float("inf")] * len(functions)
+def time_ratio(first, second, rounds):
+    """Least time of one (function, thread count) over another's, taken in turn on one machine."""
+    best = [float("inf")] * 2
     for _ in range(rounds):
-        for number, function in enumerate(functions):
-            start = time.perf_counter()
-            function()
-            best[number] = min(best[number], time.perf_counter() - start)
-    return best
+        for number, (function, count) in enumerate((first, second)):
+            with threads(count):
+                start = time.perf_counter()
+                function()
+                best[number] = min(best[number], time.perf_counter() - start)
+    return best[0] / best[1]
 
 
-def ratio(first, second, rounds=7):
-    """The time of ``first`` over that of ``second``, each on one thread."""
-    top, bottom = best_times(on_threads(1, first), on_threads(1, second), rounds=rounds)
-    return top / bottom
+def ratio(first, second, rounds=15):
+    return time_ratio((first, 1), (second, 1), rounds)
 
 
-def two_core_gain(function, rounds=7):
-    one, two = best_times(on_threads(1, function), on_threads(2, function), rounds=rounds)
-    return one / two
+def two_core_gain(function, rounds=25):
+    return time_ratio((function, 1), (function, 2), rounds)
 
 
 def unit(name):

@@ -89,11 +89,11 @@ class BoxSpectrum:
 
     @unit("times faster")
     def track_two_cores(self):
-        return two_core_gain(self.pspec, rounds=15)
+        return two_core_gain(self.pspec)
 
 
 class TransferFunction:
-    """252 × 73 × 133. A mock's time is a twentieth of a call for 20, with all of its setting up."""
+    """252 × 73 × 133. A mock's time is a hundredth of the default call, with all of its setting up."""
 
     params = (False, True)
     param_names = ("gaps and weights",)
@@ -102,17 +102,19 @@ class TransferFunction:
         self.cleaned = survey(MEERKLASS, gaps).ska.clean(n_modes=4)
         self.cleaned.ska.transfer_function(n_mocks=1)
 
-    def twenty(self):
-        self.cleaned.ska.transfer_function(n_mocks=20)
+    def hundred(self):
+        self.cleaned.ska.transfer_function()
 
     @unit("FFTs of 256³")
     def track_mock_in_ffts(self, gaps):
         field = np.random.default_rng(0).standard_normal((256, 256, 256))
-        return ratio(self.twenty, lambda: scipy.fft.rfftn(field), rounds=2) / 20
+        return ratio(
+            self.hundred, lambda: [scipy.fft.rfftn(field).size for _ in range(100)], rounds=2
+        )
 
     @unit("times faster")
     def track_two_cores(self, gaps):
-        return two_core_gain(self.twenty, rounds=2)
+        return two_core_gain(self.hundred, rounds=2)
 
 
 CALLS = {

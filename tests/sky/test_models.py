@@ -45,13 +45,15 @@ def cone_of(cube, power):
     return LightCone(grid_of(cube), LineOfSight.of(cube), Signal.of(power, u.K, Planck18))
 
 
-def test_mocks_on_the_sphere_have_the_limber_spectrum_of_a_thick_shell(rng):
-    cube = xs.cube(np.zeros((6, 12 * 32**2)), frequency=np.linspace(700e6, 1100e6, 6))
-    line, cone = LineOfSight.of(cube), cone_of(cube, lambda k: 1 / (1 + (k / 0.2) ** 2))
-    found = np.mean(
-        [[healpy.anafast(m)[20:64] for m in cone.draw(rng)] for _ in range(10)], axis=(0, 2)
-    )
-    np.testing.assert_allclose(found * line.distance**2 * line.width, 1, atol=0.08)
+def test_mocks_on_the_sphere_have_the_spectrum_of_a_shell(rng):
+    cube = xs.cube(np.zeros((6, 12 * 32**2)), frequency=np.linspace(950e6, 1000e6, 6))
+    line, cone = LineOfSight.of(cube), cone_of(cube, lambda k: np.exp(-((k / 0.05) ** 2)))
+    found = np.mean([[healpy.anafast(m)[10:60] for m in cone.draw(rng)] for _ in range(20)], axis=0)
+    for measured, r, width in zip(found, line.distance, line.width, strict=True):
+        k = np.linspace(0, 0.3, 999)
+        along = np.trapezoid(np.exp(-((k / 0.05) ** 2)) * np.sinc(k * width / (2 * np.pi)) ** 2, k)
+        wanted = along / (np.pi * r**2) * np.exp(-((np.arange(10.5, 60) / r / 0.05) ** 2))
+        assert np.mean(measured / wanted) == pytest.approx(1, abs=0.02)
 
 
 def test_flat_mocks_have_the_spectrum_that_they_were_given(rng):

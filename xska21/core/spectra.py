@@ -26,7 +26,7 @@ from xska21.core.backend import Array, beside, namespace, on_host
 from xska21.core.block import Block
 from xska21.core.graph import Solution, after, refer_to, solution_name
 from xska21.core.model import measured, pixel_dims
-from xska21.core.threads import as_task, in_parallel, shares, thread_count
+from xska21.core.threads import as_task, in_parallel, over_runs, shares, thread_count
 
 Result = TypeVar("Result")
 
@@ -210,6 +210,10 @@ def _map_tiles(
     *solutions: Any,
 ) -> list[Array]:
     outputs = [namespace(block.values).empty(block.values.shape, dtype) for dtype in dtypes]
+
+    if on_host(block.values):
+        # Each tile touches every page, so otherwise all threads would fault in each of them.
+        over_runs(lambda rows: [out[rows, ::512].fill(0) for out in outputs], *block.values.shape)
 
     def fill(tile: slice) -> None:
         kernel(block[tile], *solutions, *(output[:, tile] for output in outputs))

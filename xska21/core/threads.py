@@ -15,6 +15,8 @@ from threadpoolctl import ThreadpoolController
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_WORTH_THREADS = 2**17
+
 _this_thread = threading.local()
 
 
@@ -74,6 +76,11 @@ def in_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -> li
         if thread_count() == 1 or len(items) == 1:
             return [function(item) for item in items]
         return list(_pool(thread_count()).map(partial(as_task, function), items))
+
+
+def over_runs(function: Callable[[slice], Result], size: int, cost: int = 1) -> list[Result]:
+    """``function`` of runs that cover ``range(size)``; only one if ``size * cost`` is small."""
+    return in_parallel(function, shares(size, None if size * cost > _WORTH_THREADS else 1))
 
 
 def shares(size: int, count: int | None = None) -> list[slice]:

@@ -7,6 +7,7 @@ be more exact than a float64 Gram matrix of the data.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -37,7 +38,13 @@ class Moments:
     coverage: np.ndarray
 
     def __add__(self, other: Self) -> Self:
-        return type(self)(*map(np.add, vars(self).values(), vars(other).values()))
+        add = partial(np.add, dtype=np.float64)
+        return type(self)(*map(add, vars(self).values(), vars(other).values()))
+
+    @property
+    def complete(self) -> bool:
+        """Whether every spectrum that was summed had every channel."""
+        return bool((self.coverage == self.ss[-1, -1]).all())
 
 
 def accumulate_moments(block: Block, pilot: SampleFit) -> Moments:
@@ -58,7 +65,7 @@ def accumulate_moments(block: Block, pilot: SampleFit) -> Moments:
     for dtype in (np.float32, np.float64):
         with np.errstate(over="ignore", invalid="ignore"):
             rows, lengths = _stack(block, pilot, fit, gain, sources, dtype)
-            gram = to_host(rows @ rows.T).astype(np.float64)
+            gram = to_host(rows @ rows.T)
         if gram.diagonal()[:size].mean() <= _FLOAT32_LIMIT * coverage.max():
             break
     ss = to_host(sources @ sources.T)
@@ -127,7 +134,7 @@ def covariance(moments: Moments, pilot: SampleFit) -> SplitCovariance:
         (pilot.model.basis * np.sqrt(pilot.model.channel_weight)[:, None])[live],
         square * (moments.ss[:-1, :-1] / total - np.outer(s_mean, s_mean)),
         square * (moments.rs[live, :-1] / total - np.outer(r_mean, s_mean)),
-        square * (rr / total - np.outer(r_mean, r_mean)),
+        rr * np.float64(square / total) - np.outer(square * r_mean, r_mean),
     )
 
 

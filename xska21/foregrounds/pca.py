@@ -25,9 +25,10 @@ from xska21.numerics.eigen import count_bright_modes, with_fixed_signs
 from xska21.numerics.lowrank import SampleFit, fit_low_rank
 from xska21.numerics.primitives import subtract
 from xska21.numerics.projection import SpectralModel, fit_spectra
-from xska21.numerics.sampling import sample_spectra
+from xska21.numerics.sampling import glimpse_spectra, sample_spectra
 
 _MOST_CHOSEN_MODES = 64
+_FEW_PIXELS = 2048
 
 
 @METHODS.register("pca")
@@ -62,10 +63,18 @@ class PCA:
         width = min(channels // 2, _MOST_CHOSEN_MODES) if self.n_modes is None else self.n_modes
         if width >= channels:
             raise InputError(f"{width} modes leave nothing of {channels} channels; ask for fewer")
-        sample = sample_spectra(cube, size_if_complete=128 + 2 * width)
-        pilot = solve(partial(fit_low_rank, rank=self.n_modes), sample)
-        moments = reduce_spectra(cube, accumulate_moments, add, pilot)
+        pixels = cube.SKY.size // channels
+        # Complete data give the same answer with any pilot, so a glimpse is tried first.
+        glimpse = glimpse_spectra(cube, 128 + 2 * width) if pixels > _FEW_PIXELS else None
+        if glimpse is not None:
+            pilot, moments = self._passes(cube, glimpse)
+        if glimpse is None or not moments.complete:
+            pilot, moments = self._passes(cube, sample_spectra(cube))
         return _labelled(solve(_decompose, moments, pilot, self.n_modes, width), cube, width)
+
+    def _passes(self, cube: xr.Dataset, sample: Solution) -> tuple[Solution, Solution]:
+        pilot = solve(partial(fit_low_rank, rank=self.n_modes), sample)
+        return pilot, reduce_spectra(cube, accumulate_moments, add, pilot)
 
     def adapt(self, cube: xr.Dataset, fit: xr.Dataset) -> xr.Dataset:
         """``fit`` with the mean spectrum of ``cube``, which makes it a linear filter."""

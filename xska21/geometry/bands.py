@@ -1,12 +1,15 @@
 """Averages of a table of modes over bins, or over broad overlapping bands."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.interpolate import BSpline
 
+from xska21.core.compiled import kernel
+from xska21.core.threads import over_runs
 from xska21.core.errors import InputError
 from xska21.core.units import in_units
 from xska21.geometry.modes import Modes, magnitudes
@@ -25,18 +28,26 @@ class Reach:
     highest: float
 
 
-@dataclass(frozen=True)
 class Bands:
-    """Functions of the modes, one per row of ``values``; ``norm`` makes their sums averages."""
+    """Functions of the modes, one per row of ``values``; ``norm`` makes their sums averages.
 
-    values: sparse.sparray
-    count: np.ndarray
-    norm: np.ndarray
+    If each row is a function of k⊥ times one of k∥ (but for k = 0), ``factors`` holds those.
+    """
 
-    @classmethod
-    def of(cls, values: sparse.sparray, modes: Modes) -> Self:
-        """The bands whose weights are the rows of ``values``."""
-        return cls(values, modes.count, values @ modes.count)
+    def __init__(
+        self,
+        values: sparse.sparray,
+        modes: Modes,
+        norm: np.ndarray | None = None,
+        factors: Any = None,
+    ) -> None:
+        self._values, self.count, self.factors = values, modes.count, factors
+        self.norm = values @ modes.count if norm is None else norm
+
+    @property
+    def values(self) -> sparse.sparray:
+        """The functions, as (row, mode)."""
+        return self._values
 
     def __len__(self) -> int:
         return len(self.norm)
@@ -50,7 +61,7 @@ class Bands:
         """``1 / norm``, or zero for a band with no modes."""
         return 1 / np.where(self.norm > 0, self.norm, np.inf)
 
-    def multipoles(self, modes: Modes, orders: tuple[int, ...]) -> Self:
+    def multipoles(self, modes: Modes, orders: tuple[int, ...]) -> "Bands":
         """These bands times the Legendre polynomial in μ of each order, one order after another."""
         if orders == (0,):
             return self
@@ -58,9 +69,46 @@ class Bands:
         legendre = np.polynomial.legendre.legvander(mu, max(orders)).T[list(orders)]
         legendre[1:, 0] = 0
         values = sparse.vstack([self.values.multiply(row) for row in legendre], format="csr")
-        return type(self)(
-            values, self.count, np.concatenate([self.norm / (2 * n + 1) for n in orders])
-        )
+        return Bands(values, modes, np.concatenate([self.norm / (2 * n + 1) for n in orders]))
+
+
+class Bins(Bands):
+    """Bands that do not overlap. ``index`` is each mode's bin; out of range, it is in none."""
+
+    def __init__(self, index: np.ndarray, size: int, modes: Modes, factors: Any = None) -> None:
+        self.index, self.size, self.count, self.factors = index, size, modes.count, factors
+        self.norm = self.sums(None)
+
+    @cached_property
+    def values(self) -> sparse.sparray:
+        """Ones at the members of each bin."""
+        return indicator(self.index, self.size)
+
+    def mean(self, tables: np.ndarray) -> np.ndarray:
+        """Each bin's average of each table; zero for a bin with no modes."""
+        return self.sums(tables) * self.inverse_norm
+
+    def sums(self, tables: np.ndarray | None) -> np.ndarray:
+        """The sum of each table over all the modes in each bin; for None, their number."""
+        if tables is not None and tables.ndim > 1:
+            return np.array([self.sums(table) for table in tables])
+
+        def part(run: slice) -> np.ndarray:
+            table = None if tables is None else tables[run]
+            return _sum_by_bin(self.index[run], self.size, self.count[run], table)
+
+        return np.sum(over_runs(part, len(self.index)), axis=0)
+
+
+@kernel
+def _sum_by_bin(
+    index: np.ndarray, size: int, count: np.ndarray, table: np.ndarray | None
+) -> np.ndarray:
+    sums = np.zeros(size)
+    for mode in range(len(index)):
+        if 0 <= index[mode] < size:
+            sums[index[mode]] += count[mode] if table is None else count[mode] * table[mode]
+    return sums
 
 
 def bin_edges(bins: Any, reach: Reach, unit: str, most: int) -> np.ndarray:
@@ -84,18 +132,27 @@ def bin_edges(bins: Any, reach: Reach, unit: str, most: int) -> np.ndarray:
 
 def bin_index(k: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """The bin of each wavenumber: -1 below the edges, ``len(edges) - 1`` above them."""
-    index = np.searchsorted(edges / _EDGE_TOLERANCE, k, side="right")
-    index -= 1
+    index, edges = np.empty(len(k), np.int32), edges / _EDGE_TOLERANCE
+    over_runs(lambda run: _find_bins(k[run], edges, index[run]), len(k))
     return index
 
 
-def indicator(index: np.ndarray, size: int) -> sparse.csc_array:
+@kernel
+def _find_bins(k: np.ndarray, edges: np.ndarray, index: np.ndarray) -> None:
+    # Tables rise along each row, so the bin of the last mode is the best place to start.
+    found = -1
+    for mode in range(len(k)):
+        while found >= 0 and k[mode] < edges[found]:
+            found -= 1
+        while found + 1 < len(edges) and k[mode] >= edges[found + 1]:
+            found += 1
+        index[mode] = found
+
+
+def indicator(index: np.ndarray, size: int) -> sparse.csr_array:
     """A row for each bin, with ones at its members. An index out of range is in no bin."""
-    inside = (index >= 0) & (index < size)
-    starts = np.zeros(len(index) + 1, np.int32)
-    np.cumsum(inside, out=starts[1:])
-    rows = index[inside].astype(np.int32)
-    return sparse.csc_array((np.ones(len(rows)), rows, starts), shape=(size, len(index)))
+    inside = np.flatnonzero((index >= 0) & (index < size))
+    return sparse.csr_array((np.ones(len(inside)), (index[inside], inside)), (size, len(index)))
 
 
 def splines(k: np.ndarray, nodes: np.ndarray, degree: int) -> sparse.csr_array:

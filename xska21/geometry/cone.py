@@ -5,15 +5,16 @@ divided by the spreading kernel: a non-uniform FFT. So regridding neither smooth
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any
 
 import ducc0
 import numpy as np
+from numpy.polynomial import chebyshev
 
-from xska21.core.backend import Array, to_host
+from xska21.core.backend import Array, beside, to_host
 from xska21.core.errors import InputError
 from xska21.core.threads import thread_count
 from xska21.geometry.grid import Grid, field_radius, local_axes
@@ -43,50 +44,62 @@ class Cone:
 
     def __init__(self, grid: Grid, line: LineOfSight, *, unrolled: bool) -> None:
         directions = grid.directions @ local_axes(grid).T
-        self._line = line
+        self._directions = _unroll(grid, directions) if unrolled else directions
+        self._distance, self._unrolled = line.distance, unrolled
         self._shells = _shells(line.distance) if unrolled else [slice(None)]
+        #: For each channel, the length across the sky that one radian stands for.
         self.scale = line.distance.copy()
         if unrolled:
-            directions = _unroll(grid, directions)
             for shell in self._shells:
                 self.scale[shell] = np.sqrt(np.mean(line.distance[shell] ** 2))
-        self._directions = directions
         area = grid.pixel_area if np.ptp(grid.pixel_area) else grid.pixel_area[:1]
-        self.cell = np.outer(line.distance**2 * line.width, area).astype(np.float32)
-        self.lattice_cell = np.outer(self.scale**2 * line.width, area).astype(np.float32)
+        self._area, self._width = area.astype(np.float32), line.width
         across = grid.spacing * self.scale.max()
         voxel = np.array([across, across, line.width.max()])
         self.nyquist = np.pi / voxel
-        spans = [np.ptp(self._positions(s, ends=True), axis=(0, 1)) for s in self._shells]
-        self.extent = np.max(spans, axis=0) + voxel
+        ends = [self._positions(s, line.distance[s][[0, -1]]) for s in self._shells]
+        self.extent = np.max([np.ptp(end, axis=(0, 1)) for end in ends], axis=0) + voxel
         self._period = self.extent + np.minimum(self.extent, _PADDING * self.extent.max())
         self._idle: list[list[Any]] = []
 
-    def limit_to(self, highest: Sequence[float]) -> None:
+    @property
+    def cell(self) -> np.ndarray:
+        """The comoving volume of each voxel."""
+        return np.outer((self._distance**2 * self._width).astype(np.float32), self._area)
+
+    @property
+    def lattice_cell(self) -> np.ndarray:
+        """The volume of each voxel in the box."""
+        return np.outer((self.scale**2 * self._width).astype(np.float32), self._area)
+
+    def limit_to(self, highest: np.ndarray) -> None:
         """Keep only the modes up to ``highest`` along each axis: they set the cost."""
-        reach = np.minimum(highest, self.nyquist) * self._period / (2 * np.pi)
-        shape = [2 * max(1, int(steps)) + 1 for steps in reach]
+        highest = np.minimum(highest, self.nyquist)
+        shape = [2 * max(1, int(steps)) + 1 for steps in highest * self._period / (2 * np.pi)]
         if math.prod(shape) > _MOST_MODES:
             raise InputError(
-                f"this survey needs a box of {' x '.join(map(str, shape))} cells, over the limit of "
-                f"{_MOST_MODES:,}; drop its empty pixels, or select a smaller field or band"
+                f"this survey needs a box of {' x '.join(map(str, shape))} cells, over the limit "
+                f"of {_MOST_MODES:,}; drop its empty pixels, or select a smaller field or band"
             )
         self.modes = Lattice(shape, self._period)
+        highest = np.pi * np.array(shape) / self._period
+        radial = highest[2] if self._unrolled else (np.abs(self._directions) @ highest).max()
+        self._layers = [_layers(self._distance[shell], radial) for shell in self._shells]
 
     def spectra(self, *fields: Array) -> list[np.ndarray]:
         """Tables of power for each field, and of the cross power of two."""
-        hosted = [to_host(field) for field in fields]
-        # Two real fields travel as one complex one, so they must be of like size.
-        sizes = [float(max(field.max(), -field.min())) or 1.0 for field in hosted]
-        points = np.zeros(hosted[0].shape, np.complex64)
-        for part, field, size in zip((points.real, points.imag), hosted, sizes, strict=False):
-            np.divide(field, size, out=part, casting="same_kind")
+        total = np.zeros((len(pairs(fields)), 1, len(self.modes.count)))
         with self._operators() as operators:
-            tables = sum(
-                self._tables(operator.nu2u(forward=True, points=points[shell].ravel()), len(fields))
-                for operator, shell in zip(operators, self._shells, strict=True)
-            )
-        return [t * a * b for t, (a, b) in zip(np.asarray(tables), pairs(sizes), strict=True)]
+            for operator, shell, (_, gather) in zip(
+                operators, self._shells, self._layers, strict=True
+            ):
+                parts = [field[shell] for field in fields]
+                if gather is not None:
+                    parts = [beside(gather.astype(part.dtype), part) @ part for part in parts]
+                points, sizes = _packed([to_host(part) for part in parts])
+                tables = self._tables(operator.nu2u(forward=True, points=points), len(fields))
+                total += tables * np.prod(pairs(sizes), axis=1)[:, None, None]
+        return list(total)
 
     def _tables(self, transform: np.ndarray, count: int) -> np.ndarray:
         middle = transform.shape[2] // 2
@@ -97,10 +110,9 @@ class Cone:
         parts = [(ahead + behind) * 0.5, (ahead - behind) * -0.5j]
         return np.array([self.modes.average(*pair) for pair in pairs(parts)])
 
-    def _positions(self, shell: slice, *, ends: bool = False) -> np.ndarray:
-        distance, scale = self._line.distance[shell], self.scale[shell]
-        if ends:
-            distance, scale = distance[[0, -1]], scale[[0, -1]]
+    def _positions(self, shell: slice, distance: np.ndarray) -> np.ndarray:
+        """Points at each ``distance`` along every line of sight of a shell."""
+        scale = np.full(len(distance), self.scale[shell][0]) if self._unrolled else distance
         stretch = np.stack([scale, scale, distance], axis=-1).astype(np.float32)
         return stretch[:, None, :] * self._directions.astype(np.float32)
 
@@ -113,7 +125,7 @@ class Cone:
             operators = [
                 ducc0.nufft.plan(
                     nu2u=True,
-                    coord=self._positions(shell).reshape(-1, 3),
+                    coord=self._positions(shell, distance).reshape(-1, 3),
                     grid_shape=self.modes.shape,
                     epsilon=_ACCURACY,
                     sigma_min=_OVERSAMPLING - 0.01,
@@ -121,13 +133,39 @@ class Cone:
                     periodicity=self._period.tolist(),
                     nthreads=thread_count(),
                 )
-                for shell in self._shells
+                for shell, (distance, _) in zip(self._shells, self._layers, strict=True)
             ]
         yield operators
         self._idle.append(operators)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_idle": []}
+
+
+def _layers(distance: np.ndarray, wavenumber: float) -> tuple[np.ndarray, np.ndarray | None]:
+    """Fewer distances that stand in for the channels, and the matrix that moves values to them.
+
+    Along a line of sight, a wave of up to ``wavenumber`` is a polynomial to within the accuracy
+    of the gridding. So values can be moved to its Chebyshev nodes without changing any sum.
+    """
+    middle, half = (distance.max() + distance.min()) / 2, np.ptp(distance) / 2
+    count = math.ceil(wavenumber * half + 4 * np.cbrt(wavenumber * half) + 2)
+    if count > 0.75 * len(distance):
+        return distance, None
+    nodes = chebyshev.chebpts1(count)
+    at_nodes, at_channels = (
+        chebyshev.chebvander(x, count - 1) for x in (nodes, (distance - middle) / half)
+    )
+    return middle + half * nodes, np.linalg.solve(at_nodes.T, at_channels.T)
+
+
+def _packed(fields: list[np.ndarray]) -> tuple[np.ndarray, list[float]]:
+    """Two real fields as one complex one, each divided by its size so that neither drowns."""
+    sizes = [float(max(field.max(), -field.min())) or 1.0 for field in fields]
+    points = np.zeros(fields[0].shape, np.complex64)
+    for part, field, size in zip((points.real, points.imag), fields, sizes, strict=False):
+        np.divide(field, size, out=part, casting="same_kind")
+    return points.ravel(), sizes
 
 
 def _shells(distance: np.ndarray) -> list[slice]:

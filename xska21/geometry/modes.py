@@ -14,7 +14,7 @@ import scipy.special
 
 from xska21.core.backend import Array, beside, namespace, on_host, to_host
 from xska21.core.compiled import kernel
-from xska21.core.threads import in_parallel, shares
+from xska21.core.threads import in_parallel, over_runs, thread_count
 
 Item = TypeVar("Item")
 
@@ -45,8 +45,13 @@ def pairs(fields: Sequence[Item]) -> list[tuple[Item, Item]]:
 
 def magnitudes(modes: Modes) -> np.ndarray:
     """The table of the wavenumber."""
-    squares = np.add.outer(modes.k_perp**2, modes.k_par**2)
-    return np.sqrt(squares, out=squares).ravel()
+    k = np.empty((len(modes.k_perp), len(modes.k_par)))
+
+    def fill(run: slice) -> None:
+        np.sqrt(np.add.outer(modes.k_perp[run] ** 2, modes.k_par**2, out=k[run]), out=k[run])
+
+    over_runs(fill, len(k), k.shape[1])
+    return k.ravel()
 
 
 class Lattice:
@@ -82,17 +87,24 @@ class Lattice:
         twins = _mirrors(self.shape[1]) if ny < self.shape[1] else np.ones(ny)
         ring, twins = ring.ravel(), np.tile(twins, nx)
         first, second = first.reshape(batch, -1, nz), second.reshape(batch, -1, nz)
-        sums = _sum_rings(first, second, ring, twins, len(self.k_perp))
-        sums /= np.bincount(ring, twins)[:, None]
-        return sums.reshape(batch, -1)
+        share = twins / np.bincount(ring, twins)[ring]
+        return _sum_rings(first, second, ring, share, len(self.k_perp)).reshape(batch, -1)
 
     def lags(self, tables: np.ndarray) -> np.ndarray:
         """Every table is even along each axis, so cosine transforms over one octant suffice."""
-        along_x, along_y, along_z = self._cosines
-        rings = tables.astype(np.float32).reshape(-1, len(self.k_par)) @ along_z.T
-        octant = rings.reshape(len(tables), -1, len(self.k_par))[:, self._ring]
-        octant = along_y @ octant if len(self.k_par) > 1 else octant[..., 0] @ along_y.T
-        return (along_x @ octant.reshape(len(tables), len(along_x), -1)).reshape(len(tables), -1)
+        rings = self.lags_along(tables.reshape(-1, len(self.k_par)))
+        return self.lags_across(rings.reshape(len(tables), -1, len(self.k_par)))
+
+    def lags_along(self, rows: np.ndarray) -> np.ndarray:
+        """The part of `lags` along the line of sight, for functions of k∥."""
+        return rows.astype(np.float32, copy=False) @ self._cosines[2].T
+
+    def lags_across(self, rings: np.ndarray) -> np.ndarray:
+        """The rest of `lags`, for arrays of (table, k⊥, anything)."""
+        along_x, along_y, _ = self._cosines
+        octant = rings.astype(np.float32, copy=False).take(self._ring, axis=1)
+        octant = along_y @ octant if rings.shape[2] > 1 else octant[..., 0] @ along_y.T
+        return (along_x @ octant.reshape(len(rings), len(along_x), -1)).reshape(len(rings), -1)
 
     def window_lags(self, tables: np.ndarray) -> np.ndarray:
         """`lags`, times the share of all separations that each stands for."""
@@ -151,21 +163,20 @@ def _mirrors(size: int) -> np.ndarray:
 
 
 def _sum_rings(
-    first: Array, second: Array, ring: np.ndarray, twins: np.ndarray, rings: int
+    first: Array, second: Array, ring: np.ndarray, share: np.ndarray, rings: int
 ) -> np.ndarray:
     batch, _, depth = first.shape
     if on_host(first):
         sums = np.zeros((batch, rings, depth))
-        # Threads take rows ring by ring, so that no two write to the same sums.
-        order = ring.argsort(kind="stable")
-        cuts = [np.searchsorted(ring[order], ring[order[s.start]]) for s in shares(len(order))]
+        # Each thread has rings of its own, so that no two write to the same sums.
+        owner = ring % thread_count()
         in_parallel(
-            lambda rows: _add_products(first, second, rows, ring, twins, sums),
-            np.split(order, cuts[1:]),
+            lambda rows: _add_products(first, second, rows, ring, share, sums),
+            [np.flatnonzero(owner == thread) for thread in range(thread_count())],
         )
         return sums
     xp = namespace(first)
-    products = (first * second.conj()).real.astype(np.float64) * beside(twins, first)[:, None]
+    products = (first * second.conj()).real.astype(np.float64) * beside(share, first)[:, None]
     slot = (xp.arange(batch)[:, None] * rings + beside(ring, first))[:, :, None] * depth
     sums = xp.bincount((slot + xp.arange(depth)).ravel(), products.ravel(), batch * rings * depth)
     return to_host(sums).reshape(batch, rings, depth)
@@ -177,11 +188,13 @@ def _add_products(
     second: np.ndarray,
     rows: np.ndarray,
     ring: np.ndarray,
-    twins: np.ndarray,
+    share: np.ndarray,
     sums: np.ndarray,
 ) -> None:
     for item in range(len(first)):
         for row in rows:
-            for z in range(first.shape[2]):
-                a, b = np.complex128(first[item, row, z]), np.complex128(second[item, row, z])
-                sums[item, ring[row], z] += twins[row] * (a.real * b.real + a.imag * b.imag)
+            total, factor = sums[item, ring[row]], share[row]
+            left, right = first[item, row], second[item, row]
+            for z in range(len(total)):
+                a, b = np.complex128(left[z]), np.complex128(right[z])
+                total[z] += factor * (a.real * b.real + a.imag * b.imag)

@@ -21,9 +21,14 @@ class Space(Protocol):
     def modes(self) -> Modes:
         """The modes that `spectra` tabulates."""
 
-    #: The volume, area or length that each sample stands for; and the same as the modes see it.
-    cell: np.ndarray
-    lattice_cell: np.ndarray
+    @property
+    def cell(self) -> np.ndarray:
+        """The volume, area or length that each sample stands for."""
+
+    @property
+    def lattice_cell(self) -> np.ndarray:
+        """`cell` as the modes see it, where the space distorts distances."""
+
     #: Whether every channel has a spectrum of its own.
     per_channel: bool
     #: Whether the samples fill the domain of the modes, so that even weights make no window.

@@ -4,8 +4,6 @@ Each rule keeps the top few by some score, so the sample of a whole cube is the 
 chunks' samples, and does not depend on the chunks.
 """
 
-from functools import partial
-
 import numpy as np
 import xarray as xr
 from dask.base import is_dask_collection
@@ -23,26 +21,34 @@ _BRIGHTEST = 256
 _PER_CHANNEL = 256
 
 
-def sample_spectra(cube: xr.Dataset, *, size_if_complete: int | None = None) -> Solution:
+def sample_spectra(cube: xr.Dataset) -> Solution:
     """A host `Block` of spectra, in float64, with zero value and weight where missing.
 
     It holds spectra chosen by position, the brightest (they may have shapes of their own), and
-    enough more to cover every channel that has data. A caller for whom fewer will do when
-    nothing at all is missing says how many.
+    enough more to cover every channel that has data.
     """
-    # One chunk cannot know that the others are complete too.
-    shortcut = None if is_dask_collection(cube) else size_if_complete
-    kernel = partial(_draw_sample, size_if_complete=shortcut)
-    return reduce_spectra(cube, kernel, _merge_samples, tiled=False)
+    return reduce_spectra(cube, _draw_sample, _merge_samples, tiled=False)
 
 
-def _draw_sample(block: Block, size_if_complete: int | None = None) -> Block:
+def glimpse_spectra(cube: xr.Dataset, count: int) -> Block | None:
+    """A few spectra of an in-memory cube, without a pass over it; None if they show any gap."""
+
+    def glimpse(block: Block) -> Block | None:
+        if not block.is_plain():
+            return None
+        sample = _gather(block, np.unique(scramble(np.arange(count)) % len(block.position)))
+        return sample if sample.weight.all() else None  # type: ignore[union-attr]
+
+    if is_dask_collection(cube):
+        return None
+    return reduce_spectra(cube, glimpse, lambda first, _: first, tiled=False)
+
+
+def _draw_sample(block: Block) -> Block:
     runs = tiles(block)
     census = in_parallel(lambda run: _census(block[run]), runs)
     brightness = np.concatenate([brightness for brightness, _ in census])
     score = scramble(block.position)
-    if size_if_complete and all(good is None for _, good in census):
-        return _gather(block, _lowest(score, np.arange(len(score)), size_if_complete))
     live = np.flatnonzero(brightness >= 0)
     chosen = _lowest(score, live, _BY_POSITION)
     picks = [chosen, _lowest(-brightness, live, _BRIGHTEST)]

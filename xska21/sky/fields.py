@@ -6,9 +6,11 @@ from itertools import pairwise
 import numpy as np
 from scipy.interpolate import CubicSpline
 
+from xska21.core.threads import in_parallel
 from xska21.geometry.bands import splines
 from xska21.geometry.grid import Grid
 from xska21.geometry.line import LineOfSight
+from xska21.numerics.random import complex_normal
 
 #: P(k, μ, z), on arrays that broadcast.
 Power = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
@@ -44,12 +46,13 @@ class LightCone:
         steps = max(3, int((level[-1] - lowest) / np.log(_BAND_RATIO)) + 1)
         nodes = np.linspace(lowest, level[-1] + 1e-6, steps + 1)
         covariance = _ChannelCovariance(line, power)
-        self._roots, variances = zip(
-            *(_split(covariance(np.exp(node))) for node in nodes), strict=True
-        )
+        parts = in_parallel(lambda node: _split(covariance(np.exp(node))), list(nodes))
+        self._roots, variances = zip(*parts, strict=True)
         amplitude = np.exp(CubicSpline(nodes, np.log(variances) / 2)(level.clip(lowest))).T
         amplitude *= (distinct > 0) * (1.0 if beam is None else beam(distinct))
         self._amplitude = amplitude.astype(np.float32).repeat(repeats, axis=1)
+        #: Roughly, the rms of a draw.
+        self.rms = float(np.sqrt(2 * np.mean(amplitude**2 @ repeats) / grid.modes.volume))
         cuts = np.searchsorted(level.repeat(repeats), (nodes[1:] + nodes[:-1]) / 2)
         self._bands = [
             slice(2 * start, 2 * stop) for start, stop in pairwise([0, *cuts, len(order)])
@@ -57,11 +60,10 @@ class LightCone:
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
         """One float32 cube, (frequency, pixel)."""
-        channels, size = self._amplitude.shape
-        parts = rng.standard_normal((channels, 2 * size), np.float32)
+        coefficients = complex_normal(rng, self._amplitude.shape)
+        parts = coefficients.view(np.float32)
         for root, band in zip(self._roots, self._bands, strict=True):
             parts[:, band] = root @ parts[:, band]
-        coefficients = parts.view(np.complex64)
         coefficients *= self._amplitude
         return self._grid.synthesize(coefficients.take(self._unsort, axis=1))
 

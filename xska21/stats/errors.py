@@ -3,7 +3,8 @@
 import numpy as np
 
 from xska21.core.backend import Array, beside, namespace, to_host
-from xska21.geometry.bands import bin_index, graded_nodes, indicator
+from xska21.core.threads import over_runs
+from xska21.geometry.bands import Bins, bin_index, graded_nodes
 from xska21.geometry.flat import z_order
 from xska21.stats.estimator import Estimator, RawPower
 from xska21.stats.plan import Plan
@@ -34,15 +35,12 @@ def _mean_square_power(estimator: Estimator, raws: list[RawPower]) -> np.ndarray
     the square of the mean. It is measured on cells in (k⊥, k∥), and used where it is significant.
     """
     plan = estimator.plan
-    shells, count = len(plan.shells), plan.modes.count
-    cell, per_shell = _cells(plan)
-    members = indicator(cell, shells * per_shell)
+    shells, cells = len(plan.shells), _cells(plan)
 
-    def by_cell(tables: np.ndarray) -> np.ndarray:
-        return (members @ tables.T).T.reshape(-1, shells, per_shell)
+    def by_cell(sums: np.ndarray) -> np.ndarray:
+        return sums.reshape(-1, shells, len(cells) // shells)
 
-    modes = by_cell(count)
-    sums = [by_cell(raw.table * count) for raw in raws]
+    modes, sums = by_cell(cells.norm), [by_cell(cells.sums(raw.table)) for raw in raws]
     in_shell = np.maximum(modes.sum(axis=-1), 1)
     independent = np.maximum(2 / np.maximum(estimator.unit_variance[:, :shells], 1e-300), 1)
     in_cell = np.maximum(modes * (independent / in_shell)[..., None], 1)
@@ -52,7 +50,7 @@ def _mean_square_power(estimator: Estimator, raws: list[RawPower]) -> np.ndarray
 
     def for_order(order: int) -> np.ndarray:
         rows = plan.bins.values[order * shells : (order + 1) * shells] if order else None
-        weight = modes if rows is None else by_cell(rows.power(2).sum(axis=0) * count)
+        weight = modes if rows is None else by_cell(cells.sums(rows.power(2).sum(axis=0)))
         mean = (squares * weight).sum(axis=-1) / np.maximum(weight.sum(axis=-1), 1e-300)
         mean *= 1 + 2 / independent
         return np.where(mean > chance * plain, mean, plain)
@@ -60,8 +58,8 @@ def _mean_square_power(estimator: Estimator, raws: list[RawPower]) -> np.ndarray
     return np.hstack([for_order(order) for order in range(len(plan.orders))])
 
 
-def _cells(plan: Plan) -> tuple[np.ndarray, int]:
-    """Each mode's cell, and the number of cells in a bin."""
+def _cells(plan: Plan) -> Bins:
+    """Each bin, cut into the same number of cells."""
 
     def axis(k: np.ndarray) -> np.ndarray:
         step = k[1] if len(k) > 1 else 1.0
@@ -69,9 +67,14 @@ def _cells(plan: Plan) -> tuple[np.ndarray, int]:
 
     across, along = axis(plan.modes.k_perp), axis(plan.modes.k_par)
     size = int((across[-1] + 1) * (along[-1] + 1))
-    cell = np.add.outer(across * (along[-1] + 1), along).ravel()
-    cell += plan.index * size
-    return cell, size
+    shell = plan.shells.index.reshape(len(across), len(along))
+    cell = np.empty_like(shell)
+
+    def fill(run: slice) -> None:
+        cell[run] = shell[run] * size + (across[run, None] * (along[-1] + 1) + along)
+
+    over_runs(fill, len(across), len(along))
+    return Bins(cell.ravel(), len(plan.shells) * size, plan.modes)
 
 
 def _patch_variance(estimator: Estimator, fields: list[Array]) -> np.ndarray:

@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
 from xska21.core.threads import in_parallel, shares
 from xska21.geometry.bands import Bands
-from xska21.geometry.modes import Modes
+from xska21.geometry.modes import Lattice, Modes
 
 _ROWS_AT_ONCE = 8
 
@@ -68,6 +69,44 @@ class Mixer:
         if len(windows) == 1:
             return ((lags * windows) @ self._band_lags.T)[None]
         return np.stack([windows @ (row * self._band_lags).T for row in lags], axis=1)
+
+
+class PlaneMixer:
+    """`Mixer` for rows and bands that are a function of k⊥ times one of k∥. Its sums factor."""
+
+    def __init__(self, modes: Modes, window: Window, bands: Bands) -> None:
+        self._modes = cast("Lattice", modes)
+        self._window, self._square = (
+            modes.window_lags(table).reshape(-1, len(modes.k_par))
+            for table in (window.power, window.square_power)
+        )
+        self._across, self._along = self._lags(bands)
+        self.at_zero = (self._across @ self._window @ self._along.T).reshape(1, -1)
+
+    def _lags(self, rows: Bands) -> tuple[np.ndarray, np.ndarray]:
+        across, along = (factor.toarray() for factor in rows.factors or ())
+        return self._modes.lags_across(across[..., None]), self._modes.lags_along(along)
+
+    def couple(self, rows: Bands) -> Coupling:
+        """The coupling of the bands into ``rows``."""
+        across, along = self._lags(rows)
+        pairs_along = (along[:, None] * self._along).reshape(-1, along.shape[1])
+        shape = len(across), len(self._across), len(along), len(self._along)
+
+        def through(window: np.ndarray) -> np.ndarray:
+            summed = window @ pairs_along.T
+            sums = np.array([(row * self._across) @ summed for row in across], np.float64)
+            return sums.reshape(shape).swapaxes(1, 2).reshape(1, len(rows), -1)
+
+        # The rows may leave out the mean, which their factors cannot.
+        at_mean = np.kron(*(factor.tocsc()[:, [0]].toarray() for factor in rows.factors or ()))
+        left_out = at_mean - rows.values.tocsc()[:, [0]].toarray()
+        mixed = through(self._window) - left_out * self.at_zero
+        own = (across**2 @ self._square @ along.T**2).reshape(1, -1)
+        scale = rows.inverse_norm
+        return Coupling(
+            mixed * scale[:, None], through(self._square) * scale[:, None], own * scale**2
+        )
 
 
 def _groups(rows: Bands) -> list[slice]:

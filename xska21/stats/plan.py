@@ -10,7 +10,7 @@ import xarray as xr
 
 from xska21.core.coordinates import even_step
 from xska21.core.errors import InputError
-from xska21.geometry.bands import Bands, Reach, bin_edges, bin_index, indicator
+from xska21.geometry.bands import Bands, Bins, Reach, bin_edges, bin_index, indicator
 from xska21.geometry.cone import Cone
 from xska21.geometry.grid import Grid, grid_of
 from xska21.geometry.line import LineOfSight
@@ -24,7 +24,7 @@ _WAVENUMBER = "1 / Mpc"
 
 @dataclass(frozen=True)
 class Plan:
-    """A space and its bins. ``index`` is each mode's bin, or out of range if it is in none."""
+    """A space and its bins."""
 
     kind: SpectrumKind
     space: Space
@@ -39,8 +39,8 @@ class Plan:
     #: For each channel, the length across the sky that one radian stands for.
     scale: np.ndarray | None = None
     orders: tuple[int, ...] = (0,)
-    index: np.ndarray = field(init=False)
-    shells: Bands = field(init=False)
+    #: The bins, and the bins again for each order of multipole.
+    shells: Bins = field(init=False)
     bins: Bands = field(init=False)
 
     def __post_init__(self) -> None:
@@ -49,15 +49,17 @@ class Plan:
         for other, size in zip(others, sizes[1:], strict=True):
             index = np.where((other >= 0) & (other < size), index * size + other, -1)
         index[0] = -1  # the mean
-        shells = Bands.of(indicator(index, math.prod(sizes)), self.modes)
+        factors = None
+        if self.kind == "cylindrical":
+            pairs = zip((self.modes.k_perp, self.modes.k_par), self.axes.values(), strict=True)
+            factors = [indicator(bin_index(k, edges), len(edges) - 1) for k, (edges, _) in pairs]
+        shells = Bins(index, math.prod(sizes), self.modes, factors)
         if not shells.norm.any():
             raise InputError(
                 f"no mode lies within the bins; these data reach {self.nyquist:.3g}, "
                 "and wavenumbers are in 1/Mpc"
             )
-        vars(self).update(
-            index=index, shells=shells, bins=shells.multipoles(self.modes, self.orders)
-        )
+        vars(self).update(shells=shells, bins=shells.multipoles(self.modes, self.orders))
 
     @property
     def modes(self) -> Modes:

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from xska21.geometry.bands import Bands, graded_nodes, splines
 from xska21.geometry.modes import magnitudes
-from xska21.stats.mixing import Coupling, Mixer, Window
+from xska21.stats.mixing import Coupling, Mixer, PlaneMixer, Window
 from xska21.stats.plan import Plan
 
 _LEAST_RESPONSE = 0.05
@@ -59,7 +59,9 @@ class _SmoothModel:
         self.window, self.orders = window, len(plan.orders)
         self.monopoles = _smooth_bands(plan, window)
         self.bands = self.monopoles.multipoles(modes, plan.orders)
-        self.mixer = Mixer(modes, window, self.bands)
+        self.mixer = (Mixer if self.bands.factors is None else PlaneMixer)(
+            modes, window, self.bands
+        )
         #: The bands' coefficients for white noise of unit power.
         self.white = 1.0 * (np.arange(len(self.bands)) < len(self.monopoles))
         #: The share of the data's variance that a unit of each band makes, and of the outside.
@@ -122,7 +124,7 @@ def _smooth_bands(plan: Plan, window: Window) -> Bands:
         across = graded_nodes(0.0, max(step, modes.k_perp[1]), modes.k_perp[-1], 1.6)
         along = graded_nodes(0.0, max(step, 2 * modes.k_par[1]), modes.k_par[-1], 1.8)
         parts = splines(modes.k_perp, across, 1), splines(modes.k_par, along, 1)
-        return Bands.of(sparse.kron(*parts, format="csr"), modes)
+        return Bands(sparse.kron(*parts, format="csr"), modes, factors=parts)
     k = magnitudes(modes)
     nodes = graded_nodes(0.0 if plan.kind == "radial" else step / 2, 1.5 * step, k.max(), 1.4)
-    return Bands.of(splines(k, nodes, 2), modes)
+    return Bands(splines(k, nodes, 2), modes)

@@ -156,15 +156,15 @@ class _Injector:
         return residual_after(cube, self.steps).SKY.variable.set_dims(self.plan.dims).data
 
     def mock(self, component: str, number: int) -> Array:
-        """A mock of the signal, or of white noise that follows the weights, as bright as it."""
-        signal = self.cone.draw(stream(self.seed, "signal", number)).reshape(self.data.shape)
+        """A mock of the signal, or of white noise that follows the weights and is as bright."""
+        rng, shape = stream(self.seed, component, number), self.data.shape
         if component == "signal":
-            return beside(signal, self.data)
-        noise = stream(self.seed, "noise", number).standard_normal(signal.shape, np.float32)
+            return beside(self.cone.draw(rng).reshape(shape), self.data)
+        noise = rng.standard_normal(shape, np.float32)
         if "WEIGHT" in self.cube:
             weight = to_host(as_block(self.cube, self.plan.dims).weights())
             noise /= np.sqrt(np.where(weight > 0, weight / weight.max(), np.inf))
-        return beside(noise * (signal.std() / noise.std()), self.data)
+        return beside(noise * np.float32(self.cone.rms / noise.std()), self.data)
 
     def powers(self, mock: Array) -> np.ndarray:
         """P(what survives, mock), P(mock, mock), and the latter before its window is undone."""
