@@ -8,7 +8,8 @@ from pathlib import Path
 import dask
 from threadpoolctl import threadpool_limits
 
-sys.path.append(str(Path(__file__).parents[2]))
+# The first is for the tests; the second lets dask workers import the benchmarks.
+sys.path += [str(Path(__file__).parents[2]), str(Path(__file__).parents[1])]
 
 
 @contextmanager

@@ -10,9 +10,9 @@ import xarray as xr
 from array_api_compat import is_cupy_array, is_dask_array
 
 from xska21.core.errors import InputError
-from xska21.core.threads import thread_count
+from xska21.core.threads import over_runs, thread_count
 
-#: A NumPy or CuPy array.
+#: A NumPy or CuPy array; or None, where that is the default.
 Array: TypeAlias = Any
 
 
@@ -68,11 +68,22 @@ def dataset_to_gpu(ds: xr.Dataset) -> xr.Dataset:
     return ds.copy(data={name: beside(values.data, gpu) for name, values in ds.data_vars.items()})
 
 
-def rfftn(array: Array, axes: Sequence[int]) -> Array:
-    """Unnormalised transform of a real array; the last of ``axes`` is halved."""
-    if on_host(array):
-        return ducc0.fft.r2c(array, axes=axes, nthreads=thread_count())
-    return namespace(array).fft.rfftn(array, axes=axes)
+def rfftn(array: Array, *, stack: bool = False) -> Array:
+    """Unnormalised transform of a real 3-D array, or of each plane of a ``stack``."""
+    if not on_host(array):
+        return namespace(array).fft.rfftn(array, axes=(1, 2) if stack else (0, 1, 2))
+    out = np.empty((*array.shape[:2], array.shape[2] // 2 + 1), np.result_type(array, np.complex64))
+
+    def planes(run: slice) -> None:
+        # A plane at a time stays in cache between its two passes.
+        for index in range(run.start, run.stop):
+            ducc0.fft.r2c(array[index], out=out[index])
+
+    over_runs(planes, len(array), array[0].size)
+    if not stack:
+        depth = out[:, 0].size
+        over_runs(lambda run: ducc0.fft.c2c(out[:, run], [0], out=out[:, run]), out.shape[1], depth)
+    return out
 
 
 def irfftn(array: np.ndarray, shape: Sequence[int]) -> np.ndarray:

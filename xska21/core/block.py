@@ -17,8 +17,8 @@ class Block:
     """
 
     values: Array
-    weight: Array | None = None
-    flag: Array | None = None
+    weight: Array = None
+    flag: Array = None
     position: Any = None
 
     def good(self) -> Array:

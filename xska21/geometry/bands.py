@@ -9,8 +9,8 @@ from scipy import sparse
 from scipy.interpolate import BSpline
 
 from xska21.core.compiled import kernel
-from xska21.core.threads import over_runs
 from xska21.core.errors import InputError
+from xska21.core.threads import over_runs
 from xska21.core.units import in_units
 from xska21.geometry.modes import Modes, magnitudes
 

@@ -108,7 +108,7 @@ class FlatGrid:
         def transform(stack: Array) -> Array:
             padded = namespace(stack).zeros((len(stack), *self.modes.shape[:2]), stack.dtype)
             padded[:, : self.shape[0], : self.shape[1]] = stack.reshape(-1, *self.shape)
-            return rfftn(padded, (1, 2))[..., None]
+            return rfftn(padded, stack=True)[..., None]
 
         return [self.modes.average(*pair) for pair in pairs([*map(transform, maps)])]
 

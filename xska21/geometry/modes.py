@@ -167,9 +167,10 @@ def _sum_rings(
 ) -> np.ndarray:
     batch, _, depth = first.shape
     if on_host(first):
-        sums = np.zeros((batch, rings, depth))
+        # Pages from np.zeros fault twice under +=, and the second fault stalls every thread.
+        sums = np.full((batch, rings, depth), 0.0)
         # Each thread has rings of its own, so that no two write to the same sums.
-        owner = ring % thread_count()
+        owner = ring * thread_count() // rings
         in_parallel(
             lambda rows: _add_products(first, second, rows, ring, share, sums),
             [np.flatnonzero(owner == thread) for thread in range(thread_count())],

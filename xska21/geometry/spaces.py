@@ -50,7 +50,7 @@ class PeriodicBox:
 
     def spectra(self, *fields: Array) -> list[np.ndarray]:
         """Tables of power for each field, and of the cross power of two."""
-        transforms = [rfftn(field, (0, 1, 2))[None] for field in fields]
+        transforms = [rfftn(field)[None] for field in fields]
         return [self.modes.average(*pair) for pair in pairs(transforms)]
 
 

@@ -42,9 +42,9 @@ class SpectraFit:
     """The amplitudes of a block and, unless it was complete and plain, the weights behind them."""
 
     amplitudes: Array
-    good: Array | None = None
-    weight: Array | None = None
-    pixel_weight: Array | None = None
+    good: Array = None
+    weight: Array = None
+    pixel_weight: Array = None
 
 
 def fit_spectra(block: Block, model: SpectralModel) -> SpectraFit:

@@ -1,6 +1,6 @@
 """Kernels: what a cube's good spectra look like, learned from a sample that holds bad ones."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import scipy.ndimage

@@ -58,7 +58,7 @@ def as_field(plan: Plan, array: Array) -> Array:
 class Estimator:
     """Band powers in the bins of ``plan``. Arrays of them are (spectrum, bin)."""
 
-    def __init__(self, plan: Plan, weight: Array | None, shape: tuple[int, ...]) -> None:
+    def __init__(self, plan: Plan, weight: Array, shape: tuple[int, ...]) -> None:
         self.plan, self.weight, self.shape = plan, weight, shape
         space = plan.space
         if weight is None:

@@ -59,7 +59,7 @@ def known_noise(
         )
     level = in_units(noise, unit, "noise")
     sizes = plan.sizes(len(order))
-    if level.ndim and level.shape != tuple(sizes.values())[-level.ndim :] or not np.all(level >= 0):
+    if (level.ndim and level.shape != tuple(sizes.values())[-level.ndim :]) or not np.all(level >= 0):
         raise InputError(f"noise= must be one power, or one for each bin {sizes}, none negative")
     full = np.broadcast_to(level, tuple(sizes.values()))
     if "multipole" in sizes and level.ndim < len(sizes):
