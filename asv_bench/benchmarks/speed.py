@@ -93,7 +93,7 @@ class BoxSpectrum:
 
 
 class TransferFunction:
-    """252 × 73 × 133. A mock's time is a hundredth of the default call, with all of its setting up."""
+    """252 × 73 × 133. A mock's time is a hundredth of the default call, with its setting up."""
 
     params = (False, True)
     param_names = ("gaps and weights",)

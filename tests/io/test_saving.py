@@ -11,7 +11,7 @@ from astropy.wcs import WCS
 
 import xska21 as xs
 from tests.support.files import HERTZ, header, kelvin, write
-from xska21.core import spectra
+from xska21.core import chunks
 
 K = kelvin()
 
@@ -129,12 +129,12 @@ def test_a_store_with_a_cut_chunk_is_named_when_it_is_read(cube, tmp_path):
 
 
 def test_cubes_open_as_whole_spectra_of_bounded_size(tmp_path, monkeypatch):
-    monkeypatch.setattr(spectra, "_CHUNK_BYTES", 12 * 8 * 16)
+    monkeypatch.setattr(chunks, "_CHUNK_BYTES", 12 * 8 * 16)
     assert xs.open(write(tmp_path / "x.fits")).SKY.chunks == ((12,), (2, 2, 2), (8,))
 
 
 def test_a_store_of_whole_maps_is_restriped_through_disk(tmp_path, monkeypatch):
-    monkeypatch.setattr(spectra, "_CHUNK_BYTES", 12 * 8 * 16)
+    monkeypatch.setattr(chunks, "_CHUNK_BYTES", 12 * 8 * 16)
     cube = xs.cube(kelvin((12, 192)), frequency=HERTZ)
     path = cube.chunk(frequency=1).ska.save(tmp_path / "maps.zarr")
     with pytest.warns(xs.InputWarning, match="reads it 12 times"):

@@ -112,6 +112,15 @@ def test_a_chain_of_cleanings_is_repeated_whole(sky, cleaned):
     xr.testing.assert_allclose(found, wanted, rtol=1e-3)
 
 
+def test_a_reused_fit_is_not_fitted_again(sky, cleaned):
+    reused = sky.ska.clean(like=cleaned)
+    bright, faint = (
+        reused.ska.transfer_function("radial", n_mocks=2, signal=lambda k, p=p: p).transfer
+        for p in (1e3, 1e-6)
+    )
+    xr.testing.assert_allclose(bright, faint, rtol=1e-3)
+
+
 def test_a_signal_may_be_a_table_or_a_function_of_mu(cleaned):
     k = np.geomspace(1e-3, 30, 300)
     table = xr.DataArray(1e6 * studies.red_power(k), {"k": k}, attrs={"units": "mK2 Mpc3"})

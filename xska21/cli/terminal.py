@@ -7,13 +7,13 @@ _OPTIONS = "frequency_axis|frequency|weight|beam_fwhm|units|variable|signal|nois
 
 
 def printable(text: str) -> str:
-    """``text`` with its control characters spelled out, so that a file cannot drive the terminal."""
+    """``text`` with its control characters spelled out, so that it cannot drive a terminal."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def in_command_terms(message: str) -> str:
     """A library error on one line, with its keyword arguments named as command-line options."""
-    message = message.replace("overwrite=True or ", "")
+    message = message.replace("overwrite=True", "--overwrite")
     message = re.sub(rf"\b({_OPTIONS})= ?", lambda m: f"--{m[1].replace('_', '-')} ", message)
     return printable(" ".join(message.split()))
 

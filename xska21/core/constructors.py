@@ -198,7 +198,7 @@ def _dataset(
     coords: dict[str, xr.Variable],
 ) -> xr.Dataset:
     main = xr.Variable(dims, data, {"units": label(unit)})
-    variables = {name: main}
+    variables: dict[str, xr.Variable] = {name: main}
     if weight is not None:
         if isinstance(weight, u.Quantity):
             weight = in_units(weight, unit**-2, "weight")

@@ -52,6 +52,11 @@ def solve_each(function: Callable[..., Any], items: Sequence[Any], *args: Any) -
     return in_parallel(lambda item: function(item, *args), items)
 
 
+def computed(item: Any) -> Any:
+    """``item`` in memory. Verbs use it on lazy options, so that NumPy in gives NumPy out."""
+    return item.compute() if is_dask_collection(item) else item
+
+
 def refer_to(args: Sequence[Any]) -> tuple[list[Any], list[Any]]:
     """Task arguments that stand for ``args``, and the dask collections that they need."""
     collections: list[Any] = []
@@ -99,13 +104,15 @@ def after(ds: xr.Dataset, *solutions: Solution) -> xr.Dataset:
     first of them wait. The copy is a plain graph, so slicing or rechunking cannot undo it.
     """
     _, awaited = refer_to(solutions)
-    arrays = {name: values.data for name, values in ds.data_vars.items() if values.chunks}
+    arrays: dict[Any, Any] = {
+        name: values.data for name, values in ds.data_vars.items() if values.chunks
+    }
     if not (awaited and arrays):
         return ds
     token = uuid4().hex
     gate = f"{_SOLVED}gate-{token}"
     signal = Task(gate, _ignore, *[TaskRef(next(flatten(c.__dask_keys__()))) for c in awaited])
-    opened = Delayed(gate, HighLevelGraph.from_collections(gate, {gate: signal}, awaited))
+    opened: Any = Delayed(gate, HighLevelGraph.from_collections(gate, {gate: signal}, awaited))
     copies, renamed = _copy_tasks(list(arrays.values()), gate, token)
     layer = f"reread-{token}"
     graph = HighLevelGraph.from_collections(layer, copies, [*arrays.values(), opened])
@@ -150,9 +157,9 @@ def _worth_repeating(name: str, node: Any) -> bool:
 
 def _aliased(
     array: da.Array, renamed: Mapping[Any, Any], graph: HighLevelGraph, layer: str
-) -> da.Array:
+) -> Array:
     name = f"again-{uuid4().hex}"
-    aliases = {
+    aliases: dict[Any, Any] = {
         (name, *key[1:]): Alias((name, *key[1:]), renamed.get(key, key))
         for key in flatten(array.__dask_keys__())
     }

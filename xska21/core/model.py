@@ -91,7 +91,7 @@ def checked(ds: xr.Dataset, verb: str, kinds: tuple[Kind, ...]) -> xr.Dataset:
 
 
 def _loaded(coordinate: xr.Variable) -> xr.Variable:
-    """``Dataset.chunk`` makes even coordinates lazy. They set shapes, so they are read on the spot."""
+    """``Dataset.chunk`` makes even coordinates lazy. They set shapes, so they are read now."""
     on_cluster = "distributed" in sys.modules and sys.modules["distributed"].futures_of(
         coordinate.data
     )

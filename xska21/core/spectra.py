@@ -6,16 +6,15 @@ tiles on the thread pool; on dask each chunk is cut into the same tiles inside i
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import product
-from operator import getitem
+from operator import getitem, mod
 from typing import Any, TypeVar
 from uuid import uuid4
 
 import dask.array as da
 import numpy as np
 import xarray as xr
-from dask.base import is_dask_collection
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
@@ -24,7 +23,8 @@ from numpy.typing import DTypeLike
 
 from xska21.core.backend import Array, beside, namespace, on_host
 from xska21.core.block import Block
-from xska21.core.graph import Solution, after, refer_to, solution_name
+from xska21.core.chunks import as_whole_spectra
+from xska21.core.graph import Solution, after, computed, refer_to, solution_name
 from xska21.core.model import measured, pixel_dims
 from xska21.core.threads import as_task, in_parallel, over_runs, shares, thread_count
 
@@ -32,32 +32,16 @@ Result = TypeVar("Result")
 
 _TILE_VALUES = 2**21
 _DEVICE_TILE_VALUES = 2**26
-_CHUNK_BYTES = 2**26
+_LEAST_TILE_PIXELS = 2048
 _FAN_IN = 4
 
 
 def tiles(block: Block) -> list[slice]:
     """Runs of pixels whose temporaries stay in cache, or fill a GPU."""
     size = _TILE_VALUES if on_host(block.values) else _DEVICE_TILE_VALUES
-    return shares(block.values.shape[-1], math.ceil(block.values.size / size))
-
-
-def spectral_chunks(sky: xr.DataArray, stored: Mapping[Hashable, int]) -> dict[Hashable, int]:
-    """Chunks of whole spectra, of a size that suits a small worker.
-
-    They are multiples of the ``stored`` chunks where those fit, and otherwise slabs.
-    """
-    dims = pixel_dims(sky)
-    room = max(1, _CHUNK_BYTES // (sky.sizes["frequency"] * sky.dtype.itemsize))
-    unit = {dim: stored.get(dim, 1) for dim in dims}
-    if math.prod(unit.values()) > 2 * room:
-        unit = dict.fromkeys(dims, 1)
-    chunks = dict.fromkeys(sky.dims, 1) | {"frequency": sky.sizes["frequency"]}
-    count = max(1, room // math.prod(unit.values()))
-    for dim in reversed(dims):
-        chunks[dim] = min(sky.sizes[dim], unit[dim] * count)
-        count = max(1, count // math.ceil(sky.sizes[dim] / unit[dim]))
-    return chunks
+    # With many channels, a narrow tile would cost more to add to a covariance than to multiply.
+    width = max(size // len(block.values), _LEAST_TILE_PIXELS)
+    return shares(block.values.shape[-1], math.ceil(block.values.shape[-1] / width))
 
 
 def reduce_spectra(
@@ -71,13 +55,13 @@ def reduce_spectra(
 
     With ``tiled=False`` the kernel gets whole chunks, with the positions of their pixels.
     """
-    layout = _Layout(after(_aligned(measured(cube)), *solutions))
+    layout = _Layout(after(as_whole_spectra(measured(cube)), *solutions))
     run = functools.partial(_reduce_tiles, kernel, combine) if tiled else kernel
     if not layout.lazy:
-        return run(layout.block(placed=not tiled), *_computed(solutions))
+        return run(layout.block(placed=not tiled), *map(computed, solutions))
     references, collections = refer_to(solutions)
     name = f"{funcname(kernel).strip('_')}-{uuid4().hex}"
-    tasks = {
+    tasks: dict[Any, Any] = {
         (name, number): Task((name, number), as_task, run, block, *references)
         for number, block in enumerate(layout.block_tasks(placed=not tiled).values())
     }
@@ -93,37 +77,19 @@ def map_spectra(
     outputs: Mapping[str, DTypeLike],
 ) -> xr.Dataset:
     """``cube`` with the ``outputs`` that ``kernel(block, *solutions, *out)`` fills in."""
-    cube = after(_aligned(cube), *solutions)
+    cube = after(as_whole_spectra(cube), *solutions)
     layout = _Layout(cube)
     dtypes = list(outputs.values())
     if layout.lazy:
         arrays = _map_chunks(layout, kernel, dtypes, solutions)
     else:
-        arrays = _map_tiles(kernel, dtypes, layout.sky.shape, layout.block(), *_computed(solutions))
+        arrays = _map_tiles(
+            kernel, dtypes, layout.sky.shape, layout.block(), *map(computed, solutions)
+        )
     return cube.assign(
         {
             name: xr.Variable(layout.dims, array).transpose(*cube.SKY.dims)
             for name, array in zip(outputs, arrays, strict=True)
-        }
-    )
-
-
-def _computed(solutions: Sequence[Solution]) -> list[Any]:
-    return [item.compute() if is_dask_collection(item) else item for item in solutions]
-
-
-def _aligned(cube: xr.Dataset) -> xr.Dataset:
-    """``cube`` with its values, weights and flags in the same chunks of whole spectra."""
-    arrays = measured(cube)
-    if not is_dask_collection(arrays):
-        return cube
-    chunks: dict[Hashable, Any] = dict(cube.SKY.variable.chunksizes)
-    if len(chunks.get("frequency", ())) != 1:
-        chunks = spectral_chunks(cube.SKY, {dim: max(sizes) for dim, sizes in chunks.items()})
-    return cube.assign(
-        {
-            name: values.variable.chunk({dim: chunks[dim] for dim in values.dims})
-            for name, values in arrays.data_vars.items()
         }
     )
 
@@ -133,13 +99,15 @@ class _Layout:
 
     def __init__(self, cube: xr.Dataset) -> None:
         self.dims = ("frequency", *pixel_dims(cube.SKY))
-        self.arrays = [
+        self.arrays: list[Array] = [
             cube[name].variable.set_dims(self.dims).data if name in cube else None
             for name in ("SKY", "WEIGHT", "FLAG")
         ]
         self.sky = self.arrays[0]
         self.lazy = isinstance(self.sky, da.Array)
-        self.collections = [array for array in self.arrays if isinstance(array, da.Array)]
+        self.collections: list[Any] = [
+            array for array in self.arrays if isinstance(array, da.Array)
+        ]
         self._cube = cube
 
     def _positions(self) -> list[np.ndarray]:
@@ -158,11 +126,14 @@ class _Layout:
         def refer(array: da.Array | None, index: tuple[int, ...]) -> TaskRef | None:
             if array is None:
                 return None
-            return TaskRef((array.name, *(i % n for i, n in zip(index, array.numblocks))))  # noqa: B905
+            # An array that omits a dimension has one block along it.
+            return TaskRef((array.name, *map(mod, index, array.numblocks)))
 
         terms = [
             np.split(term, np.cumsum(sizes)[:-1])
-            for term, sizes in zip(self._positions() if placed else (), self.sky.chunks[1:])  # noqa: B905
+            for term, sizes in zip(
+                self._positions() if placed else (), self.sky.chunks[1:], strict=False
+            )
         ]
         return {
             index: Task(
@@ -175,7 +146,7 @@ class _Layout:
         }
 
 
-def _flatten(sky: Array, weight: Array | None, flag: Array | None, *terms: np.ndarray) -> Block:
+def _flatten(sky: Array, weight: Array, flag: Array, *terms: Array) -> Block:
     def as_spectra(array: Array | None) -> Array | None:
         if array is None:
             return None
@@ -250,7 +221,7 @@ def _map_chunks(
     chunks = layout.sky.chunks
     name = f"{funcname(kernel).strip('_')}-{uuid4().hex}"
     blocks = layout.block_tasks()
-    tasks = {}
+    tasks: dict[Any, Any] = {}
     for index, block in blocks.items():
         shape = tuple(sizes[i] for sizes, i in zip(chunks, index, strict=True))
         key = (name, *index)
@@ -259,7 +230,9 @@ def _map_chunks(
 
     def output(number: int) -> da.Array:
         part = f"output-{uuid4().hex}"
-        picks = {(part, *i): Task((part, *i), getitem, TaskRef((name, *i)), number) for i in blocks}
+        picks: dict[Any, Any] = {
+            (part, *i): Task((part, *i), getitem, TaskRef((name, *i)), number) for i in blocks
+        }
         whole = HighLevelGraph({**graph.layers, part: picks}, {**graph.dependencies, part: {name}})
         return da.Array(whole, part, chunks, meta=layout.sky._meta.astype(dtypes[number]))
 

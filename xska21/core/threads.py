@@ -1,5 +1,6 @@
 """The one thread pool, and the rule that work inside it, or inside a dask task, is serial."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -68,6 +69,11 @@ def as_task(function: Callable[..., Result], *args: Any) -> Result:
 @cache
 def _pool(size: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(size, thread_name_prefix="xska21")
+
+
+# A forked child inherits the pools but not their threads, and would wait on them for ever.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
 def in_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

@@ -7,6 +7,7 @@ import xarray as xr
 from dask.base import is_dask_collection
 
 from xska21.core.errors import InputError
+from xska21.core.graph import computed
 from xska21.core.model import CUBES, as_dataset, extra_dims
 from xska21.core.verb import verb
 from xska21.foregrounds.method import METHODS, Cleaner
@@ -50,8 +51,7 @@ def clean(
     ):
         raise InputError("like= brings its own method and options; give one or the other")
     for step in steps:
-        # In memory in, in memory out.
-        fit = step.fit if is_dask_collection(cube) or step.fit is None else step.fit.compute()
+        fit = step.fit if is_dask_collection(cube) else computed(step.fit)
         cube = take_step(cube, Step(step.method, fit))
     return cube
 

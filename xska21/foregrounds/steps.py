@@ -77,17 +77,17 @@ def recorded_steps(cleaned: xr.Dataset, option: str) -> list[tuple[Step, dict[st
     return steps
 
 
-def as_performed(step: Step, record: dict[str, Any]) -> Step:
+def repeat_of(method: Any, record: dict[str, Any], fit: xr.Dataset) -> Step:
     """The step that repeats a recorded one on other data, with the choices that it made."""
     if not record["refit"]:
-        return step
-    method: Any = step.method
-    if dataclasses.is_dataclass(method) and step.fit is not None:
-        open_options = [name for name, value in vars(method).items() if value is None]
-        chosen = [name for name in open_options if name in step.fit and not step.fit[name].ndim]
-        values = {name: to_host(step.fit[name].data).item() for name in chosen}
-        method = dataclasses.replace(method, **values)  # type: ignore[type-var]
-    return Step(method)
+        return Step(method, fit)
+    options = vars(method) if dataclasses.is_dataclass(method) else {}
+    chosen = {
+        name: to_host(fit[name].data).item()
+        for name, value in options.items()
+        if value is None and name in fit and not fit[name].ndim
+    }
+    return Step(dataclasses.replace(method, **chosen) if chosen else method)
 
 
 def residual_after(cube: xr.Dataset, steps: Sequence[Step]) -> xr.Dataset:

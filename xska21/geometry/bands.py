@@ -111,6 +111,11 @@ def _sum_by_bin(
     return sums
 
 
+def monopole_of(array: np.ndarray, shells: int) -> np.ndarray:
+    """For each bin of each order along the last axis, the value in that bin's monopole."""
+    return np.tile(array[..., :shells], array.shape[-1] // shells)
+
+
 def bin_edges(bins: Any, reach: Reach, unit: str, most: int) -> np.ndarray:
     """The given edges, or logarithmic ones that are never closer than the data resolve."""
     if bins is not None and np.ndim(bins):

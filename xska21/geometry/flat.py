@@ -64,7 +64,8 @@ class FlatGrid:
     @cached_property
     def pixel_area(self) -> np.ndarray:
         """Solid angle of each pixel."""
-        return np.abs(np.sum(np.cross(*self._edges) * self.directions, axis=-1))
+        up, across = self._edges
+        return np.abs(np.sum(np.cross(up, across) * self.directions, axis=-1))
 
     @cached_property
     def _sides(self) -> np.ndarray:

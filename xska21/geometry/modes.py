@@ -35,7 +35,7 @@ class Modes(Protocol):
         """The sum over all modes of each table times the mode's correlation, at every lag."""
 
     def window_lags(self, tables: np.ndarray) -> np.ndarray:
-        """Q such that the sum of ``lags(f) * Q * lags(g)`` is that of f × (window ∗ g) over modes."""
+        """Q such that ``lags(f) * Q * lags(g)`` sums to f × (window ∗ g) over all modes."""
 
 
 def pairs(fields: Sequence[Item]) -> list[tuple[Item, Item]]:
@@ -147,7 +147,7 @@ class Harmonics:
 
     @cached_property
     def _quadrature(self) -> tuple[np.ndarray, np.ndarray]:
-        """The polynomials at the Gauss nodes and then at zero separation; and the nodes' weights."""
+        """The polynomials at the Gauss nodes and then at zero separation; the nodes' weights."""
         nodes, weights = scipy.special.roots_legendre(3 * len(self.count) // 2 + 1)
         return np.polynomial.legendre.legvander(np.r_[nodes, 1], len(self.count) - 1), weights / 2
 

@@ -24,7 +24,7 @@ def stored_frequency(
             "the file states no frequencies; give frequency= as values, a file of them or a "
             "pattern in the file names, with their unit"
         )
-    stated = np.concatenate([np.atleast_1d(source.frequency) for source in sources])  # type: ignore[arg-type]
+    stated = np.concatenate([np.atleast_1d(source.frequency) for source in sources])
     return stated if given is None else stated * given.to(u.Hz)
 
 
@@ -42,7 +42,7 @@ def sky_cube(
     values = Channels(sources, order, scale[order], zeros_are_blank=sum(counts) > 1)
     sky = lazy_variable(values.dims, values, {"units": "K"})
     sky.encoding["preferred_chunks"] = sources[0].chunks
-    coords = {**sources[0].coords, **channels.isel(frequency=order).variables}
+    coords: dict[Any, Any] = {**sources[0].coords, **channels.isel(frequency=order).variables}
     return xr.Dataset({"SKY": sky}, coords, sources[0].attrs)
 
 

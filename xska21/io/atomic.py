@@ -16,9 +16,7 @@ def require_free(target: Path, overwrite: bool) -> None:
     if not (target.exists() or target.is_symlink()):
         return
     if not overwrite:
-        raise InputError(
-            f"{target} exists; choose another name, or replace it with overwrite=True or --overwrite"
-        )
+        raise InputError(f"{target} exists; choose another name, or give overwrite=True")
     if target.is_dir() and not any((target / name).exists() for name in _ZARR_MARKERS):
         raise InputError(f"{target} is a directory but not a zarr store; remove it yourself")
 

@@ -22,9 +22,12 @@ class Engine(BackendEntrypoint):
         **options: Any,
     ) -> xr.Dataset:
         """The Dataset, read on demand."""
-        from xska21.io.opening import read
+        from xska21.io.reading import Reader
 
-        return read(filename_or_obj, **options).drop_vars(drop_variables or [], errors="ignore")
+        ds = Reader(**options).read(filename_or_obj)
+        kept = ds.drop_vars(drop_variables or [], errors="ignore")
+        kept.set_close(ds.close)
+        return kept
 
     def guess_can_open(self, filename_or_obj: Any) -> bool:
         """Only FITS is claimed: xarray has engines of its own for the rest."""

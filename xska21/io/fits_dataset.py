@@ -65,7 +65,8 @@ def write_dataset(ds: xr.Dataset, path: Path) -> None:
 def read_dataset(path: Path, hdus: fits.HDUList) -> xr.Dataset:
     """What `write_dataset` wrote, read on demand."""
     manifest = json.loads(hdus[MANIFEST].data.tobytes())
-    coords, variables = {}, {}
+    coords: dict[str, xr.Variable] = {}
+    variables: dict[str, xr.Variable] = {}
     for name, entry in manifest["variables"].items():
         dims, attrs, dtype = entry["dims"], entry["attrs"], np.dtype(entry["dtype"])
         if "values" in entry:

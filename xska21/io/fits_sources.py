@@ -34,9 +34,9 @@ def fits_source(
     with inspect_fits(path) as hdus:
         number = _find(path, hdus, extension)
         hdu = hdus[number]
-        if like and hdu.is_image and not hdu.header.get("CTYPE1") and not hdu.header.get("NSIDE"):
-            if borrowed := _borrow(Image(path, hdus, number), like, hdu.header.get("BUNIT")):
-                return borrowed
+        bare = hdu.is_image and not hdu.header.get("CTYPE1") and not hdu.header.get("NSIDE")
+        if like and bare and (lent := _borrow(Image(path, hdus, number), like, hdu.header)):
+            return lent
         if is_healpix(hdu):
             source = read_healpix(path, hdus, number, channels)
         else:
@@ -49,12 +49,8 @@ def _find(path: Path, hdus: fits.HDUList, extension: str | None) -> int:
     usable = [n for n, h in enumerate(hdus) if is_healpix(h) or (h.is_image and len(h.shape) > 1)]
     named = [n for n in usable if extension is None or hdus[n].name == extension.upper()]
     if named:
-        return max(
-            named,
-            key=lambda n: (
-                hdus[n].is_image and len(hdus[n].shape) > 2 and not is_healpix(hdus[named[0]])
-            ),
-        )
+        # A cube may follow a preview of itself.
+        return next((n for n in named if hdus[n].header["NAXIS"] > 2), named[0])
     if usable:
         raise InputError(
             f"{path} has no extension {extension!r}; use one of {[hdus[n].name for n in usable]}"
@@ -64,11 +60,11 @@ def _find(path: Path, hdus: fits.HDUList, extension: str | None) -> int:
     )
 
 
-def _borrow(image: Image, like: Source, unit: str | None) -> Source | None:
+def _borrow(image: Image, like: Source, header: fits.Header) -> Source | None:
     if not isinstance(like.values, Image):
         return None
     sky = [(d, n) for d, n in zip(like.dims, like.values.shape, strict=True) if d in ("x", "y")]
     for dims, shape in ((like.dims, like.values.shape), tuple(zip(*sky, strict=True))):
         if image.shape == shape:
-            return Source(image, dims, like.coords, unit)
+            return Source(image, dims, like.coords, header.get("BUNIT"))
     return None

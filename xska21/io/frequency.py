@@ -64,8 +64,8 @@ def read_table(path: Path, columns: int) -> np.ndarray:
             table = np.loadtxt(path, encoding="utf-8-sig", ndmin=2)
     except (ValueError, EOFError) as error:
         raise InputError(
-            f"{path} is not a table of numbers ({str(error).rstrip('.')}); write {columns} to a line, "
-            "with decimal points, and start other lines with #"
+            f"{path} is not a table of numbers ({str(error).rstrip('.')}); "
+            f"write {columns} to a line, with decimal points, and start other lines with #"
         ) from None
     if columns == 1 and table.size in table.shape:
         return table.reshape(-1, 1)

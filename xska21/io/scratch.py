@@ -7,9 +7,9 @@ from pathlib import Path
 
 import xarray as xr
 
+from xska21.core.chunks import spectral_chunks
 from xska21.core.errors import InputError
 from xska21.core.model import CUBES, checked, pixel_dims
-from xska21.core.spectra import spectral_chunks
 from xska21.io.formats import format_of
 from xska21.io.opening import open
 from xska21.io.saving import save

@@ -20,7 +20,7 @@ class Target:
 
     def __init__(self, values: np.ndarray, weight: np.ndarray) -> None:
         self.values, self.weight, self.weighted = values, weight, weight * values
-        self.root, self.count = np.sqrt(weight), max(np.count_nonzero(weight), 1)
+        self.root, self.count = np.sqrt(weight), int(np.count_nonzero(weight)) or 1
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,7 @@ def fit_spectra(block: Block, model: SpectralModel) -> SpectraFit:
 def normal_matrices(
     design: Array, weight: Array, ridge: np.ndarray | float = 0.0, level: Array | None = None
 ) -> Array:
-    """``design.T @ diag(w) @ design`` for each column ``w`` of ``weight``, plus ``level * ridge``."""
+    """``design.T @ diag(w) @ design + level * ridge`` for each column ``w`` of ``weight``."""
     rank = design.shape[1]
     rows, columns = np.triu_indices(rank)
     slot = np.empty((rank, rank), int)

@@ -9,10 +9,15 @@ from xska21.core.errors import InputError
 _RUN = 2**15
 
 
-def stream(seed: int, purpose: str, *index: int) -> np.random.Generator:
-    """The generator for one ``purpose`` (and one tile or mock of it) under ``seed``."""
+def require_seed(seed: int) -> None:
+    """Refuse a seed that could not repeat a result."""
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise InputError(f"seed must be a whole number, zero or more, not {seed!r}")
+
+
+def stream(seed: int, purpose: str, *index: int) -> np.random.Generator:
+    """The generator for one ``purpose`` (and one tile or mock of it) under ``seed``."""
+    require_seed(seed)
     key = (zlib.crc32(purpose.encode()), *index)
     return np.random.Generator(np.random.SFC64(np.random.SeedSequence(int(seed), spawn_key=key)))
 

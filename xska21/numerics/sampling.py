@@ -37,7 +37,7 @@ def glimpse_spectra(cube: xr.Dataset, count: int) -> Block | None:
         if not block.is_plain():
             return None
         sample = _gather(block, np.unique(scramble(np.arange(count)) % len(block.position)))
-        return sample if sample.weight.all() else None  # type: ignore[union-attr]
+        return sample if sample.weight.all() else None
 
     if is_dask_collection(cube):
         return None

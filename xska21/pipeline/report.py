@@ -85,14 +85,15 @@ def _choices(
     modes = ", ".join(map(str, np.ravel(cleaned.n_modes.values)))
     how = "chosen from the eigenvalues" if options["n_modes"] is None else "as asked"
     signal = "the fiducial HI model" if options["signal"] is None else "the given P(k)"
-    noise = options["noise"]
+    noise = "still in the spectrum"
+    if (level := options["noise"]) is not None:
+        noise = "subtracted: " + ("1 / weight" if isinstance(level, str) else f"{level} per voxel")
     return {
         "Flagging": "bad channels, pixels and voxels" if options["flag"] else "none",
         "Cleaning": f"PCA, {modes} modes, {how}",
-        "Signal loss": f"corrected with {options['n_mocks']} mocks of {signal}, seed {options['seed']}",
-        "Noise": "still in the spectrum"
-        if noise is None
-        else f"subtracted: {'1 / weight' if isinstance(noise, str) else f'{noise} in each voxel'}",
+        "Signal loss": f"corrected with {options['n_mocks']} mocks of {signal}",
+        "Seed": str(options["seed"]),
+        "Noise": noise,
         "Beam": "still in the spectrum; beam_window gives its size"
         if spectrum.attrs["beam"] == "included"
         else "not known, so still in the spectrum and not applied to the mocks",

@@ -21,7 +21,7 @@ def describe(ds: xr.Dataset) -> dict[str, str]:
     facts = {
         "Kind": " ".join(filter(None, (ds.attrs.get("kind"), NOUNS[kind] if kind else "unknown"))),
         "Shape": " × ".join(f"{size} {dim}" for dim, size in main.sizes.items()),
-        "Variables": ", ".join(map(_variable, ds.data_vars.values())),
+        "Variables": ", ".join(sorted(map(_variable, ds.data_vars.values()))),
         "Size": format_bytes(ds.nbytes),
     }
     if "frequency" in ds.dims:
@@ -49,7 +49,8 @@ def _sky(cube: xr.Dataset) -> dict[str, str]:
     grid = grid_of(cube)
     if isinstance(grid, HealpixGrid):
         share = len(grid.cells) / (12 * grid.nside**2)
-        sky = f"HEALPix nside {grid.nside}, {share:.1%} of the sphere, frame {cube.attrs.get('frame', 'not stated')}"
+        frame = cube.attrs.get("frame", "not stated")
+        sky = f"HEALPix nside {grid.nside}, {share:.1%} of the sphere, frame {frame}"
     else:
         middle = grid_of(cube.isel({dim: [cube.sizes[dim] // 2] for dim in grid.dims}))
         place = ", ".join(

@@ -45,13 +45,12 @@ def plot(
             f"there is no {view!r} view of these data; a cube has 'flags' and 'eigenvalues'"
         )
     if kind == "spectrum":
-        if "error" not in ds:
-            ds = ds.assign(error=0 * ds.power)
         ds, truth = ds.compute(), None if truth is None else dataset_to_host(truth).compute()
-        draw_spectrum(*(axes := _axes(ax, 1)), ds, truth)  # type: ignore[call-arg]
+        axes = _axes(ax, 1)
+        draw_spectrum(axes[0], ds if "error" in ds else ds.assign(error=0 * ds.power), truth)
     elif kind == "transfer":
-        ds = ds.compute()
-        draw_transfer(*(axes := _axes(ax, 1)), ds)  # type: ignore[call-arg]
+        ds, axes = ds.compute(), _axes(ax, 1)
+        draw_transfer(axes[0], ds)
     else:
         ds = checked(ds, "plot", (*CUBES, "box"))
         note, ds = first_plane(ds, list(extra_dims(ds)))

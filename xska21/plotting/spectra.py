@@ -1,5 +1,7 @@
 """Power spectra and transfer functions."""
 
+from typing import Any
+
 import astropy.units as u
 import numpy as np
 import xarray as xr
@@ -63,7 +65,7 @@ def _draw_points(
     scale = factor * (1 if logarithmic else k)
     power, error = curve.power.values * scale, curve.error.values * scale
     negative = (power <= 0) & logarithmic
-    style = {"fmt": "o", "ms": 4, "capsize": 2}
+    style: dict[str, Any] = {"fmt": "o", "ms": 4, "capsize": 2}
     bars = ax.errorbar(
         k[~negative], power[~negative], error[~negative], label=label or "measured", **style
     )
@@ -127,13 +129,11 @@ def _channel_mean(spectrum: xr.Dataset) -> xr.Dataset:
     return mean.assign(error=np.sqrt((spectrum.error**2).sum("frequency")) / count.where(count > 0))
 
 
-def _draw_plane(
-    ax: Axes, ds: xr.Dataset, values: xr.DataArray, label: str, **scale: object
-) -> None:
+def _draw_plane(ax: Axes, ds: xr.Dataset, values: xr.DataArray, label: str, **scale: Any) -> None:
     across, along = (
         np.r_[ds[f"{dim}_lower"], ds[f"{dim}_upper"][-1]] for dim in ("k_perp", "k_par")
     )
-    mesh = ax.pcolormesh(across, along, values.transpose("k_par", "k_perp"), **scale)  # type: ignore[arg-type]
+    mesh = ax.pcolormesh(across, along, values.transpose("k_par", "k_perp"), **scale)
     ax.set_xscale("symlog", linthresh=across[1], linscale=0.3)
     ax.set_yscale("symlog", linthresh=along[1], linscale=0.3)
     ax.set(xlabel=axis_label(ds, "k_perp"), ylabel=axis_label(ds, "k_par"), facecolor="0.85")

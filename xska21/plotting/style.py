@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import product
+from typing import Any
 
 import astropy.units as u
 import numpy as np
@@ -37,7 +38,7 @@ def in_millikelvin(array: xr.DataArray) -> tuple[float, u.UnitBase]:
     return unit.to(shown), shown
 
 
-def colour_limits(values: np.ndarray) -> dict[str, object]:
+def colour_limits(values: np.ndarray) -> dict[str, Any]:
     """A colour scale that outliers do not set: diverging if the values straddle zero."""
     finite = values[np.isfinite(values)]
     low, high = np.percentile(finite, [1, 99]) if finite.size else (0.0, 1.0)
@@ -56,7 +57,7 @@ def each_curve(ds: xr.Dataset, along: str) -> Iterator[tuple[str, xr.Dataset]]:
         yield plain(", ".join(names)), ds.isel(where)
 
 
-def first_plane(ds: xr.Dataset, dims: list[object]) -> tuple[str, xr.Dataset]:
+def first_plane(ds: xr.Dataset, dims: list[Any]) -> tuple[str, xr.Dataset]:
     """The first step along each of ``dims``, and a note that says so."""
     note = "".join(f", {dim} {ds[dim].values[0]}" for dim in dims)
     return plain(note), ds.isel(dict.fromkeys(dims, 0))

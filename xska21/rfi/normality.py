@@ -47,7 +47,7 @@ def _typical(weight: np.ndarray) -> float:
 
 
 def _capped(weight: np.ndarray) -> np.ndarray:
-    """Weights relative to the typical one, and at most 1: more weight does not lessen the signal."""
+    """Weights relative to the typical one, and at most 1: weight does not lessen the signal."""
     return np.minimum(weight / _typical(weight), 1.0)
 
 

@@ -91,7 +91,7 @@ class _Fitter:
         )
 
     def residuals(self, pixels: slice | Array, kept: Array) -> tuple[Array, Array]:
-        """The size of every good value's residual in standard deviations, and the rms of the kept."""
+        """Each good value's residual in standard deviations, and the rms of those kept."""
         xp = namespace(self.values)
         values, precision = self.values[:, pixels], self._precision(pixels)
         weight, weighted = weigh(values, kept, precision, self.model.mean)

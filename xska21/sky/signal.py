@@ -39,6 +39,10 @@ class Signal:
             )
         return cls(HI() if signal is None else signal, unit, cosmology)
 
+    def require_range(self, redshift: np.ndarray) -> None:
+        """Raise now, and not in the middle of a computation, if the model fails at ``redshift``."""
+        self(np.array([0.1]), np.array([0.5]), redshift)
+
     def __call__(self, k: np.ndarray, mu: np.ndarray, redshift: np.ndarray) -> np.ndarray:
         """The power, in the broadcast shape of the arguments."""
         if isinstance(self.model, HI):

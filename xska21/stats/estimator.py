@@ -9,6 +9,7 @@ from xska21.core.backend import Array, beside, namespace, to_host
 from xska21.core.block import Block
 from xska21.core.errors import InputError
 from xska21.core.threads import in_parallel, shares
+from xska21.geometry.bands import monopole_of
 from xska21.geometry.modes import pairs
 from xska21.stats.mixing import Window
 from xska21.stats.plan import Plan
@@ -69,6 +70,7 @@ class Estimator:
             self.norm = self.total(weight * weight)
         self.empty = (self.norm == 0)[:, None] | (plan.bins.norm == 0)
         self.norm[self.norm == 0] = np.inf
+        self.decoupling = None if weight is None else self._decouple()
 
     def total(self, array: Array) -> np.ndarray:
         """The sum over the samples of each spectrum."""
@@ -111,9 +113,8 @@ class Estimator:
             power += self.decoupling.correction(raw.table, raw.variance)
         elif len(self.plan.orders) > 1:
             # A shell of few modes is not isotropic, and leaks its monopole into the others.
-            shells = len(self.plan.shells)
-            leak = self.plan.bins.mean(np.ones(len(self.plan.modes.count)))[shells:]
-            power[:, shells:] -= leak * np.tile(power[:, :shells], len(self.plan.orders) - 1)
+            leak = self.plan.bins.mean(np.ones_like(self.plan.modes.count)) * ~self.plan.is_monopole
+            power -= leak * monopole_of(power, len(self.plan.shells))
         return np.where(self.empty, np.nan, power)
 
     def white_level(self, variance: Array) -> np.ndarray:
@@ -135,11 +136,7 @@ class Estimator:
         copies = self.norm * self.plan.space.cell.mean() / self.plan.modes.volume
         return 2 * squares * bins.inverse_norm**2 / copies[:, None]
 
-    @cached_property
-    def decoupling(self) -> Decoupling | None:
-        """The correction for the window, if there is one."""
-        if self.weight is None:
-            return None
+    def _decouple(self) -> Decoupling:
         space, square = self.plan.space, self.weight * self.weight
         root = beside(np.sqrt(space.lattice_cell).astype(square.dtype), square)
         spread = self.weight * root

@@ -1,7 +1,7 @@
 """Correcting a spectrum for the signal that cleaning removed."""
 
 import json
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import xarray as xr
@@ -9,6 +9,7 @@ import xarray as xr
 from xska21.core.backend import to_host
 from xska21.core.coordinates import read_record
 from xska21.core.errors import InputError
+from xska21.geometry.bands import monopole_of
 
 
 def cleaning_choices(cleaned: xr.Dataset) -> xr.Dataset:
@@ -18,12 +19,12 @@ def cleaning_choices(cleaned: xr.Dataset) -> xr.Dataset:
 
 
 def on_bins(
-    other: xr.Dataset, option: str, sizes: Mapping[str, int], coords: Mapping[Hashable, xr.Variable]
+    other: xr.Dataset, option: str, sizes: Mapping[str, int], coords: Mapping[str, xr.Variable]
 ) -> xr.Dataset:
     """``other`` with its dimensions in order, once it is seen to have the same bins."""
     if "frequency" in sizes and "frequency" in other.dims:
         other = other.sortby("frequency")
-    edges = [name for name in coords if str(name).endswith(("_lower", "_upper"))]
+    edges = [name for name in coords if name.endswith(("_lower", "_upper"))]
     if dict(other.sizes) != sizes or not all(
         name in other.coords and np.allclose(other[name].values, coords[name].values, rtol=1e-6)
         for name in edges
@@ -80,13 +81,10 @@ def corrected(
     def part(name: str) -> np.ndarray:
         return to_host(transfer[name].data).reshape(power.shape)
 
-    def monopole(array: np.ndarray) -> np.ndarray:
-        return np.tile(array[:, :shells], array.shape[1] // shells)
-
     first = np.arange(power.shape[1]) < shells
-    power = power - np.where(first, 0, noise) - monopole(noise) * part("noise_transfer")
-    kept = part("transfer")
-    signal = monopole(power) / monopole(kept)
+    white, kept = monopole_of(noise, shells), part("transfer")
+    power = power - np.where(first, 0, noise) - np.where(white, white * part("noise_transfer"), 0)
+    signal = monopole_of(power, shells) / monopole_of(kept, shells)
     # The data's own loss scatters too, with about half the variance of a mock's, which also
     # has chance correlations with the data.
     unsure = signal * part("scatter") * np.sqrt(0.5 + 1 / transfer.attrs["n_mocks"])

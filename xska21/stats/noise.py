@@ -7,7 +7,7 @@ import astropy.units as u
 import numpy as np
 import xarray as xr
 
-from xska21.core.backend import namespace, to_host
+from xska21.core.backend import beside, namespace, to_host
 from xska21.core.errors import InputError
 from xska21.core.model import as_block
 from xska21.core.units import in_units, label, parse_unit, unit_of
@@ -30,10 +30,9 @@ class WhiteNoise:
         if self.variance is None:
             variance = self.factor / xp.where(block.weight > 0, block.weight.astype(float), np.inf)
         else:
-            variance = xp.asarray(self.variance.set_dims(plan.dims).data)
+            variance = beside(self.variance.set_dims(plan.dims).data, block.values)
         variance = as_field(plan, xp.broadcast_to(variance, block.values.shape))
-        monopole = np.arange(len(plan.bins)) < len(plan.shells)
-        return estimator.white_level(variance)[:, None] * monopole
+        return estimator.white_level(variance)[:, None] * plan.is_monopole
 
 
 def known_noise(
@@ -59,7 +58,9 @@ def known_noise(
         )
     level = in_units(noise, unit, "noise")
     sizes = plan.sizes(len(order))
-    if (level.ndim and level.shape != tuple(sizes.values())[-level.ndim :]) or not np.all(level >= 0):
+    if (level.ndim and level.shape != tuple(sizes.values())[-level.ndim :]) or not np.all(
+        level >= 0
+    ):
         raise InputError(f"noise= must be one power, or one for each bin {sizes}, none negative")
     full = np.broadcast_to(level, tuple(sizes.values()))
     if "multipole" in sizes and level.ndim < len(sizes):

@@ -66,6 +66,11 @@ class Plan:
         """The modes of the space."""
         return self.space.modes
 
+    @property
+    def is_monopole(self) -> np.ndarray:
+        """Which of the bins are not higher multipoles."""
+        return np.arange(len(self.bins)) < len(self.shells)
+
     def sizes(self, channels: int) -> dict[str, int]:
         """The dimensions of the spectrum."""
         sizes = {"frequency": channels} if self.space.per_channel else {}
@@ -112,7 +117,7 @@ def _plan_volume(ds: xr.Dataset, kind: Any, bins: Any) -> Plan:
     space: PeriodicBox | Cone
     if grid is None:
         shape, extent = [ds.sizes[dim] for dim in "xyz"], _box_lengths(ds)
-        space, nyquist = PeriodicBox(shape, extent), np.pi * np.array(shape) / extent
+        space, nyquist = PeriodicBox(shape, extent.tolist()), np.pi * np.array(shape) / extent
     else:
         space = Cone(grid, LineOfSight.of(ds), unrolled=kind != "spherical")
         extent, nyquist = space.extent, space.nyquist

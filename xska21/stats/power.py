@@ -11,18 +11,17 @@ from dask.base import is_dask_collection
 from xska21.core.backend import beside
 from xska21.core.coordinates import require_same_grid
 from xska21.core.errors import InputError
-from xska21.core.graph import solve
+from xska21.core.graph import computed, solve
 from xska21.core.model import CUBES, as_block, as_dataset, ascending, checked, extra_dims, measured
 from xska21.core.units import unit_of
 from xska21.core.verb import verb
-from xska21.instrument.beam import gaussian_window
+from xska21.geometry.bands import monopole_of
+from xska21.stats.contents import beam_window, contents
 from xska21.stats.errors import band_errors
 from xska21.stats.loss import cleaning_choices, corrected, on_bins, require_suitable
 from xska21.stats.noise import known_noise, noise_power
 from xska21.stats.plan import Plan, SpectrumKind
 from xska21.stats.setup import Setup
-
-_BEAM_CHANNELS = 32
 
 
 @verb(*CUBES, "box")
@@ -88,16 +87,16 @@ def pspec(
         transfer = on_bins(transfer, "transfer", sizes, coords)
     inputs = [known, transfer, cleaning_choices(cleaned), *map(measured, fields)]
     if not any(map(is_dask_collection, fields)):
-        inputs = [item.compute() if is_dask_collection(item) else item for item in inputs]
+        inputs = [*map(computed, inputs)]
     solution = solve(_measure, setup, setup.shared(plan, *inputs), *inputs)
     units = {"power": unit, "error": unit, "mode_count": u.one}
     units |= {} if noise is None else {"noise": unit}
     spectrum = setup.labelled(sizes, coords, solution, units, ds.SKY.data)
-    window = _beam_window(plan, fields).reshape(tuple(sizes.values()))
+    window = beam_window(plan, fields).reshape(tuple(sizes.values()))
     spectrum["beam_window"] = (tuple(sizes), beside(window, ds.SKY.data), {"units": "1"})
-    contents = _contents(fields, noise, transfer)
-    spectrum.power.attrs["long_name"] = contents["contents"]
-    return spectrum.assign_attrs(contents, nyquist=plan.nyquist)
+    state = contents(fields, less_noise=noise is not None, corrected=transfer is not None)
+    spectrum.power.attrs["long_name"] = state["contents"]
+    return spectrum.assign_attrs(state, nyquist=plan.nyquist)
 
 
 @dataclass(frozen=True)
@@ -123,7 +122,7 @@ def _measure(
     power, error = estimator.power(raws[-1]), band_errors(estimator, raws, fields)
     noise = np.zeros_like(power) if known is None else noise_power(known, estimator, cubes[0])
     shells = len(plan.shells)
-    variance = np.tile(estimator.unit_variance[:, :shells], len(plan.orders))
+    variance = monopole_of(estimator.unit_variance, shells)
     mode_count = 2 / np.where(estimator.empty | (variance <= 0), np.inf, variance)
     if transfer is None:
         return _Measurement(power - noise, error, mode_count.round(6), noise)
@@ -138,54 +137,3 @@ def _partner(cross: xr.Dataset | xr.DataArray, ds: xr.Dataset) -> xr.Dataset:
     require_same_grid(ds, other, "cross")
     other = ascending(other)
     return other.copy(data={k: beside(v.data, ds.SKY.data) for k, v in other.data_vars.items()})
-
-
-def _beam_window(plan: Plan, fields: list[xr.Dataset]) -> np.ndarray:
-    """The factor by which the beams damp isotropic power in each bin."""
-    beams = [ds.beam_fwhm.values for ds in (fields[0], fields[-1]) if "beam_fwhm" in ds.coords]
-    spectra = fields[0].sizes["frequency"] if plan.space.per_channel else 1
-    if not beams:
-        return np.tile(1.0 * (np.arange(len(plan.bins)) < len(plan.shells)), (spectra, 1))
-    if plan.scale is None:
-        return np.full(len(plan.bins), np.nan)
-    every = 1 if plan.space.per_channel else max(1, len(plan.scale) // _BEAM_CHANNELS)
-    channels = slice(every // 2, None, every)
-    multipole = np.outer(plan.scale[channels], plan.modes.k_perp)
-    damping = np.prod([gaussian_window(multipole, beam[channels, None]) for beam in beams], axis=0)
-    if not plan.space.per_channel:
-        damping = damping.mean(axis=0).repeat(len(plan.modes.k_par))
-    return np.where(plan.bins.norm > 0, plan.bins.mean(damping), np.nan)
-
-
-def _contents(fields: list[xr.Dataset], noise: Any, transfer: xr.Dataset | None) -> dict[str, str]:
-    """What is still in the spectrum, as attributes and as a phrase for its plot."""
-    cleaned = any("cleaning" in ds.attrs for ds in fields)
-    has_beam = any("beam_fwhm" in ds.coords for ds in fields)
-    is_box = "z" in fields[0].dims
-    state = {
-        "noise": "subtracted"
-        if noise is not None
-        else "included"
-        if len(fields) == 1
-        else "only if shared",
-        "beam": "included" if has_beam else "none" if is_box else "unknown",
-        "signal_loss": "corrected"
-        if transfer is not None
-        else "uncorrected"
-        if cleaned
-        else "none",
-    }
-    phrases = {
-        "noise": {
-            "included": "noise included",
-            "only if shared": "any shared noise included",
-            "subtracted": "noise subtracted",
-        },
-        "beam": {"included": "beam not removed", "unknown": "any beam not removed", "none": ""},
-        "signal_loss": {
-            "corrected": "signal loss corrected",
-            "uncorrected": "signal loss not corrected",
-            "none": "" if is_box else "foregrounds not cleaned",
-        },
-    }
-    return state | {"contents": ", ".join(filter(None, (phrases[k][v] for k, v in state.items())))}

@@ -103,7 +103,7 @@ def _window(name: Any, positions: np.ndarray) -> np.ndarray:
         fine = get_window(name, 2049, fftbins=False)
     except (ValueError, TypeError):
         raise InputError(
-            f"{name!r} is not a taper; use a SciPy window, such as 'blackmanharris' or ('tukey', 0.3)"
+            f"{name!r} is not a taper; use a SciPy window, such as 'hann' or ('tukey', 0.3)"
         ) from None
     margin = np.ptp(positions) / max(len(positions) - 1, 1) / 2
     span = np.linspace(positions[0] - margin, positions[-1] + margin, len(fine))

@@ -96,7 +96,7 @@ class _SmoothModel:
         system = np.concatenate([actual, variance], axis=1)
         unmix = np.linalg.pinv(self.ideal(self.monopoles)[:, :-1], rcond=1e-6)
         naive = self._with_variance(unmix)
-        # A blend of bands that the window all but hides gets a guess: isotropic, and right if white.
+        # A blend of bands that the window all but hides gets a guess that is right for white noise.
         level = actual @ np.r_[self.white, 1]
         guess = self._with_variance(unmix * (self.white / level.clip(1e-3))[:, None])
         left, strength, right = np.linalg.svd(naive @ system)

@@ -10,24 +10,22 @@ import astropy.units as u
 import numpy as np
 import xarray as xr
 
-from xska21.core.backend import Array, beside, namespace, to_host
 from xska21.core.coordinates import grid_fingerprint
 from xska21.core.cosmology import cosmology_of
 from xska21.core.errors import InputError
 from xska21.core.graph import solve, solve_each
-from xska21.core.model import CUBES, as_block, ascending, measured
+from xska21.core.model import CUBES, ascending, measured
 from xska21.core.units import unit_of
 from xska21.core.verb import verb
-from xska21.foregrounds.steps import Step, as_performed, recorded_steps, residual_after
-from xska21.geometry.grid import grid_of
+from xska21.foregrounds.steps import Step, recorded_steps
+from xska21.geometry.bands import monopole_of
 from xska21.geometry.line import LineOfSight
-from xska21.instrument.beam import gaussian_window
-from xska21.numerics.random import stream
-from xska21.sky.fields import LightCone
+from xska21.numerics.random import require_seed
 from xska21.sky.signal import Signal
 from xska21.stats.loss import cleaning_choices
 from xska21.stats.plan import SpectrumKind
 from xska21.stats.setup import Setup
+from xska21.validation.injection import Component, Injector
 
 #: Below this share of the signal, the correction is no longer to be trusted.
 LEAST_TRANSFER = 0.3
@@ -80,22 +78,17 @@ def transfer_function(
     """
     if not isinstance(n_mocks, int | np.integer) or n_mocks < 1:
         raise InputError(f"n_mocks must be a whole number, one or more, not {n_mocks!r}")
-    stream(seed, "check")
+    require_seed(seed)
     cleaned = ascending(cleaned)
     steps = _repeatable_steps(cleaned)
     setup = Setup.of(cleaned, kind, bins, weighted, taper)
-    plan = setup.plan()
+    plan, data = setup.plan(), measured(cleaned).assign(FOREGROUND=cleaned.FOREGROUND)
     model = Signal.of(signal, unit_of(cleaned.SKY), cosmology_of(cleaned))
-    model(np.array([0.1]), np.array([0.5]), LineOfSight.of(cleaned).redshift)
-    # The methods travel apart from their fits, which may be lazy.
-    methods, fits = (
-        [(step.method, record) for step, record in steps],
-        [step.fit for step, _ in steps],
-    )
-    data = measured(cleaned).assign(FOREGROUND=cleaned.FOREGROUND)
-    injector = solve(_Injector, setup, setup.shared(plan, data), model, seed, methods, data, *fits)
-    noise_mocks = math.ceil(n_mocks / _SIGNAL_MOCKS_PER_NOISE_MOCK)
-    jobs = [("signal", n) for n in range(n_mocks)] + [("noise", n) for n in range(noise_mocks)]
+    model.require_range(LineOfSight.of(cleaned).redshift)
+    methods, fits = [(s.method, record) for s, record in steps], [s.fit for s, _ in steps]
+    injector = solve(Injector, setup, setup.shared(plan, data), model, methods, data, *fits)
+    counts = {"signal": n_mocks, "noise": math.ceil(n_mocks / _SIGNAL_MOCKS_PER_NOISE_MOCK)}
+    jobs = [(component, seed, n) for component, count in counts.items() for n in range(count)]
     solution = solve(_summarise, len(plan.shells), n_mocks, *solve_each(_inject, jobs, injector))
     sizes = plan.sizes(cleaned.sizes["frequency"])
     units = dict.fromkeys(("transfer", "scatter", "noise_transfer"), u.one)
@@ -118,66 +111,8 @@ def _repeatable_steps(cleaned: xr.Dataset) -> list[tuple[Step, dict[str, Any]]]:
     return recorded_steps(cleaned, "transfer_function")
 
 
-class _Injector:
-    """Everything that the mocks share. It holds the cube in memory."""
-
-    def __init__(
-        self,
-        setup: Setup,
-        plan: Any,
-        signal: Signal,
-        seed: int,
-        methods: list[tuple[Any, dict[str, Any]]],
-        cleaned: xr.Dataset,
-        *fits: xr.Dataset,
-    ) -> None:
-        self.plan, self.seed = plan or setup.plan(), seed
-        pairs = zip(methods, fits, strict=True)
-        self.steps = [as_performed(Step(method, fit), record) for (method, record), fit in pairs]
-        # The residual is NaN wherever the cleaning found data missing. Flags added since then
-        # belong to the spectrum alone.
-        dims = self.plan.dims
-        residual, foreground = (
-            cleaned[k].variable.set_dims(dims).data for k in ("SKY", "FOREGROUND")
-        )
-        self.data = residual.astype(np.float64, order="C")
-        self.data += foreground
-        self.cube = measured(cleaned).drop_vars("FLAG", errors="ignore")
-        self.baseline = self._cleaned(self.data)
-        self.estimator = setup.estimator(self.plan, cleaned)
-        self.estimator.decoupling  # noqa: B018  (made once, before the mocks run side by side)
-        beam = None
-        if "beam_fwhm" in cleaned.coords:
-            beam = partial(gaussian_window, fwhm=cleaned.beam_fwhm.values[:, None])
-        self.cone = LightCone(grid_of(cleaned), LineOfSight.of(cleaned), signal, beam)
-
-    def _cleaned(self, values: Array) -> Array:
-        cube = self.cube.assign(SKY=(self.plan.dims, values, self.cube.SKY.attrs))
-        return residual_after(cube, self.steps).SKY.variable.set_dims(self.plan.dims).data
-
-    def mock(self, component: str, number: int) -> Array:
-        """A mock of the signal, or of white noise that follows the weights and is as bright."""
-        rng, shape = stream(self.seed, component, number), self.data.shape
-        if component == "signal":
-            return beside(self.cone.draw(rng).reshape(shape), self.data)
-        noise = rng.standard_normal(shape, np.float32)
-        if "WEIGHT" in self.cube:
-            weight = to_host(as_block(self.cube, self.plan.dims).weights())
-            noise /= np.sqrt(np.where(weight > 0, weight / weight.max(), np.inf))
-        return beside(noise * np.float32(self.cone.rms / noise.std()), self.data)
-
-    def powers(self, mock: Array) -> np.ndarray:
-        """P(what survives, mock), P(mock, mock), and the latter before its window is undone."""
-        survivor = (self._cleaned(self.data + mock) - self.baseline).astype(np.float32)
-        # A refit may judge a few more spectra unfit than the first did.
-        survivor = namespace(survivor).where(survivor == survivor, survivor, 0)
-        _, own, cross = self.estimator.raw(*map(self.estimator.weigh, (survivor, mock)))
-        power = self.estimator.power
-        return np.array([power(cross), power(own), self.plan.bins.mean(own.table)])
-
-
-def _inject(job: tuple[str, int], injector: _Injector) -> np.ndarray:
-    return injector.powers(injector.mock(*job))
+def _inject(job: tuple[Component, int, int], injector: Injector) -> np.ndarray:
+    return injector.powers(*job)
 
 
 @dataclass(frozen=True)
@@ -195,8 +130,7 @@ def _summarise(shells: int, n_mocks: int, *powers: np.ndarray) -> _Transfer:
     """
     first = np.arange(powers[0].shape[-1]) < shells
 
-    def monopole(array: np.ndarray) -> np.ndarray:
-        return np.tile(array[..., :shells], len(first) // shells)
+    monopole = partial(monopole_of, shells=shells)
 
     def ratios(mocks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         cross, own, raw = mocks.swapaxes(0, 1)

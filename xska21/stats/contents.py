@@ -1,0 +1,52 @@
+"""What is still in a spectrum besides the signal: noise, the beam, and the loss from cleaning."""
+
+import numpy as np
+import xarray as xr
+
+from xska21.instrument.beam import gaussian_window
+from xska21.stats.plan import Plan
+
+_BEAM_CHANNELS = 32
+
+_PHRASES = {
+    ("noise", "included"): "noise included",
+    ("noise", "only if shared"): "any shared noise included",
+    ("noise", "subtracted"): "noise subtracted",
+    ("beam", "included"): "beam not removed",
+    ("beam", "unknown"): "any beam not removed",
+    ("signal_loss", "corrected"): "signal loss corrected",
+    ("signal_loss", "uncorrected"): "signal loss not corrected",
+    ("signal_loss", "not cleaned"): "foregrounds not cleaned",
+}
+
+
+def contents(fields: list[xr.Dataset], *, less_noise: bool, corrected: bool) -> dict[str, str]:
+    """The attributes ``noise``, ``beam`` and ``signal_loss``, and all three in ``contents``."""
+    state = {"noise": "included", "beam": "unknown", "signal_loss": "not cleaned"}
+    if "z" in fields[0].dims:
+        state |= {"beam": "none", "signal_loss": "none"}
+    if less_noise or len(fields) > 1:
+        state["noise"] = "subtracted" if less_noise else "only if shared"
+    if any("beam_fwhm" in ds.coords for ds in fields):
+        state["beam"] = "included"
+    if any("cleaning" in ds.attrs for ds in fields):
+        state["signal_loss"] = "corrected" if corrected else "uncorrected"
+    return state | {"contents": ", ".join(_PHRASES[i] for i in state.items() if i in _PHRASES)}
+
+
+def beam_window(plan: Plan, fields: list[xr.Dataset]) -> np.ndarray:
+    """The factor by which the beams damp isotropic power in each bin of each spectrum."""
+    beams = [ds.beam_fwhm.values for ds in (fields[0], fields[-1]) if "beam_fwhm" in ds.coords]
+    if not beams:
+        spectra = fields[0].sizes["frequency"] if plan.space.per_channel else 1
+        return np.tile(1.0 * plan.is_monopole, (spectra, 1))
+    if plan.scale is None:
+        # A radial spectrum sums over k⊥, so its damping depends on the signal.
+        return np.full(len(plan.bins), np.nan)
+    every = 1 if plan.space.per_channel else max(1, len(plan.scale) // _BEAM_CHANNELS)
+    channels = slice(every // 2, None, every)
+    multipole = np.outer(plan.scale[channels], plan.modes.k_perp)
+    damping = np.prod([gaussian_window(multipole, beam[channels, None]) for beam in beams], axis=0)
+    if not plan.space.per_channel:
+        damping = damping.mean(axis=0).repeat(len(plan.modes.k_par))
+    return np.where(plan.bins.norm > 0, plan.bins.mean(damping), np.nan)
