@@ -57,7 +57,7 @@ def test_history_has_a_line_for_each_call(sky):
     ("call", "message"),
     [
         (lambda ds: xs.clean(ds.SKY.values), "wrap an array"),
-        (lambda ds: ds.isel(frequency=0).ska.clean(), "needs a flat cube"),
+        (lambda ds: ds.isel(frequency=0).ska.clean(), "needs a cube"),
         (lambda ds: ds.drop_vars("frequency").ska.clean(), "no frequency coordinate"),
         (lambda ds: ds.sel(frequency=slice(1, 2)).ska.clean(), "empty along frequency"),
         (lambda ds: ds.ska.clean("pac"), "no method 'pac'; use pca"),

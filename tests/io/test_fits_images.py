@@ -189,6 +189,20 @@ def test_frequencies_for_a_header_with_none(form, tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("frequency\n1000\n", "not a table"),
+        ("1000,5\n1001,5\n", "needs 1 column"),
+        ("1000\nnan", "NaN"),
+    ],
+)
+def test_an_unclear_file_of_frequencies_is_refused(text, message, tmp_path):
+    (tmp_path / "nu.csv").write_text(text)
+    with pytest.raises(xs.InputError, match=message):
+        xs.open(write(tmp_path / "cube.fits"), frequency=f"{tmp_path / 'nu.csv'} MHz")
+
+
 def test_a_unit_for_a_header_that_omits_it(tmp_path):
     path = write(tmp_path / "cube.fits", CRVAL3=1000.0, CDELT3=1.0, CUNIT3=None)
     with pytest.raises(xs.InputError, match=r"cannot be in Hz.*MHz"):

@@ -74,6 +74,11 @@ def test_the_views_of_a_cube_on_a_device(cleaned, view, text):
     assert text in labels(moved.ska.plot(view))
 
 
+def test_eigenvalues_alone(cleaned):
+    drawn = cleaned.eigenvalues.ska.plot().axes[0].lines[0].get_ydata()
+    np.testing.assert_array_equal(drawn, cleaned.eigenvalues[: len(drawn)])
+
+
 def test_healpix_boxes_and_further_dimensions(rng, cleaned):
     sky = xs.cube(rng.random((4, 768)), frequency=np.arange(4) * 1e6 + 1e9).assign_attrs(
         frame="galactic"

@@ -64,6 +64,14 @@ def test_bins_that_lose_too_much_are_nan_and_not_amplified(sky):
     )
 
 
+def test_bins_beyond_the_beam_are_nan(sky):
+    cleaned = sky.assign_coords(beam_fwhm=("frequency", np.full(32, 2.0))).ska.clean(n_modes=3)
+    window = cleaned.ska.pspec("angular").beam_window
+    loss = cleaned.ska.transfer_function("angular", n_mocks=2)
+    assert (window < 1e-4).any()
+    assert loss.transfer.where(window < 1e-4).count() == 0
+
+
 def test_multipoles_are_corrected_too(rng):
     frequency, wcs, shape = (
         np.linspace(940e6, 1020e6, 48),
@@ -144,7 +152,7 @@ def test_a_signal_may_be_a_table_or_a_function_of_mu(cleaned):
         (lambda sky, c, t: c.ska.pspec(transfer=t.assign(n_modes=4)), "n_modes = 4, not 3"),
         (lambda sky, c, t: sky.ska.transfer_function(), "clean the cube first"),
         (lambda sky, c, t: c.isel(frequency=slice(20)).ska.transfer_function(), "cut after"),
-        (lambda sky, c, t: c.ska.transfer_function(n_mocks=0), "one or more"),
+        (lambda sky, c, t: c.ska.transfer_function(n_mocks=0), "1 or more"),
         (lambda sky, c, t: c.ska.transfer_function(signal=lambda k: -k), "not negative"),
         (
             lambda sky, c, t: (

@@ -70,7 +70,7 @@ def checked(ds: xr.Dataset, verb: str, kinds: tuple[Kind, ...]) -> xr.Dataset:
     """``ds`` in the types that kernels expect, once its metadata are seen to suit ``verb``."""
     kind = kind_of(ds)
     if kind not in kinds:
-        wanted = " or ".join(NOUNS[kind] for kind in kinds)
+        wanted = " or ".join(dict.fromkeys("cube" if k in CUBES else NOUNS[k] for k in kinds))
         found = f"a {NOUNS[kind]}" if kind else f"data with dimensions {tuple(ds.dims)}"
         raise InputError(f"{verb} needs a {wanted}, not {found}; see xs.open, xs.cube and xs.box")
     name, dims = LAYOUTS[kind]

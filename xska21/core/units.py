@@ -63,6 +63,14 @@ def in_units(value: Any, unit: str | u.UnitBase, name: str) -> np.ndarray:
         raise InputError(f"{name} must be numbers in {unit}, or a quantity that converts") from None
 
 
+def whole_number(value: Any, name: str, *, least: int) -> int:
+    """``value`` as an int, once it is seen to be one and at least ``least``."""
+    array = np.asarray(value)
+    if array.ndim or array.dtype.kind not in "iu" or array < least:
+        raise InputError(f"{name} must be a whole number, {least} or more, not {array.tolist()!r}")
+    return int(array)
+
+
 def checked_frequency(frequency: Any) -> np.ndarray:
     """Channel centres in Hz, once they are seen to be distinct radio frequencies."""
     hertz = np.atleast_1d(in_units(frequency, "Hz", "frequency"))

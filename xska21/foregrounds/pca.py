@@ -12,7 +12,7 @@ from xska21.core.block import Block
 from xska21.core.errors import InputError
 from xska21.core.graph import Solution, part_of, solve
 from xska21.core.spectra import map_spectra, reduce_spectra
-from xska21.core.units import label, unit_of
+from xska21.core.units import label, unit_of, whole_number
 from xska21.foregrounds.method import METHODS
 from xska21.foregrounds.moments import (
     Moments,
@@ -53,9 +53,8 @@ class PCA:
     n_modes: int | None = None
 
     def __post_init__(self) -> None:
-        count = self.n_modes
-        if count is not None and (not isinstance(count, int | np.integer) or count < 0):
-            raise InputError(f"n_modes must be a whole number, zero or more, not {count!r}")
+        if self.n_modes is not None:
+            object.__setattr__(self, "n_modes", whole_number(self.n_modes, "n_modes", least=0))
 
     def fit(self, cube: xr.Dataset) -> xr.Dataset:
         """The mixing matrix, eigenvalues, mean spectrum, channel weights and number of modes."""

@@ -87,6 +87,10 @@ class Sightlines:
         waves = beside(self._waves, fields[0])
 
         def table(first: Array, second: Array) -> np.ndarray:
+            if first.shape[1] < len(first):
+                products = (waves @ first) * (waves @ second)
+                return to_host(products.sum(axis=(0, 2)))[None]
+            # With many sightlines, their covariance is cheaper than their transforms.
             runs = shares(first.shape[1])
             gram = sum(in_parallel(lambda run: first[:, run] @ second[:, run].T, runs))
             return to_host(namespace(waves).sum((waves @ gram) * waves, axis=(0, 2)))[None]

@@ -54,19 +54,22 @@ def _from_names(pattern: str, field: re.Match[str], paths: Sequence[Path]) -> np
 
 
 def read_table(path: Path, columns: int) -> np.ndarray:
-    """Rows of numbers from a .npy file, or from text with ``#`` comments."""
+    """Rows of numbers from a .npy file, or from text or .csv with ``#`` comments."""
     if not path.is_file():
         raise InputError(f"there is no file {path}; check its name")
     try:
         if path.suffix.lower() == ".npy":
             table = np.load(path).astype(float)
         else:
-            table = np.loadtxt(path, encoding="utf-8-sig", ndmin=2)
+            comma = "," if path.suffix.lower() == ".csv" else None
+            table = np.loadtxt(path, delimiter=comma, quotechar='"', encoding="utf-8-sig", ndmin=2)
     except (ValueError, EOFError) as error:
         raise InputError(
             f"{path} is not a table of numbers ({str(error).rstrip('.')}); "
             f"write {columns} to a line, with decimal points, and start other lines with #"
         ) from None
+    if not (table.size and np.isfinite(table).all()):
+        raise InputError(f"{path} is empty, or holds NaN or infinity; give a number in every row")
     if columns == 1 and table.size in table.shape:
         return table.reshape(-1, 1)
     if table.ndim != 2 or table.shape[1] != columns:

@@ -57,6 +57,8 @@ def fit_low_rank(
     counts = (sample.weight > 0).sum(axis=1)
     live = counts > min((rank or 0) + 2, counts.max() - 1)
     freedom = min(live.sum(), counts.max() - 1)
+    if counts.max() < 2:
+        raise InputError("one pixel cannot tell foregrounds from signal; select more of them")
     if rank and rank >= freedom:
         raise InputError(
             f"{rank} modes leave nothing of {live.sum()} unflagged channels and "

@@ -4,22 +4,16 @@ import zlib
 
 import numpy as np
 
-from xska21.core.errors import InputError
+from xska21.core.units import whole_number
 
 _RUN = 2**15
 
 
-def require_seed(seed: int) -> None:
-    """Refuse a seed that could not repeat a result."""
-    if not isinstance(seed, int | np.integer) or seed < 0:
-        raise InputError(f"seed must be a whole number, zero or more, not {seed!r}")
-
-
 def stream(seed: int, purpose: str, *index: int) -> np.random.Generator:
     """The generator for one ``purpose`` (and one tile or mock of it) under ``seed``."""
-    require_seed(seed)
     key = (zlib.crc32(purpose.encode()), *index)
-    return np.random.Generator(np.random.SFC64(np.random.SeedSequence(int(seed), spawn_key=key)))
+    entropy = np.random.SeedSequence(whole_number(seed, "seed", least=0), spawn_key=key)
+    return np.random.Generator(np.random.SFC64(entropy))
 
 
 def complex_normal(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:

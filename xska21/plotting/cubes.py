@@ -58,21 +58,28 @@ def draw_flags(left: Axes, right: Axes, cube: xr.Dataset, note: str) -> None:
     right.set_title("By channel", fontsize="medium")
 
 
+def draw_eigenvalues(ax: Axes, eigenvalues: xr.DataArray, removed: int, note: str) -> None:
+    """The eigenvalues, of which the first ``removed`` were taken for foregrounds."""
+    values = eigenvalues.values
+    # The last ones stand for flagged channels, and are only rounding.
+    values = values[: max(removed + 1, int(0.9 * np.count_nonzero(values > 1e-20 * values[0])))]
+    number = np.arange(1, len(values) + 1)
+    ax.plot(number[removed:], values[removed:], ".", c="C0", ms=4, label="kept")
+    if removed:
+        ax.plot(number[:removed], values[:removed], "o", c="C3", label=f"removed ({removed})")
+        ax.legend(frameon=False)
+    ylabel = with_unit("eigenvalue", eigenvalues.attrs["units"])
+    ax.set(xscale="log", yscale="log", xlabel="mode", ylabel=ylabel)
+    ax.set_title(f"Eigenvalues{note}", fontsize="medium")
+
+
 def draw_modes(left: Axes, right: Axes, cleaned: xr.Dataset, note: str) -> None:
     """The eigenvalues, and the spectra of the modes that were removed."""
     if not {"eigenvalues", "mixing_matrix", "n_modes"} <= cleaned.keys():
         raise InputError("the data have no eigenvalues; clean them with PCA first")
     fit = cleaned[["eigenvalues", "mixing_matrix", "n_modes"]].compute().sortby("frequency")
-    count, values = int(fit.n_modes), fit.eigenvalues.values
-    # The last eigenvalues stand for flagged channels and removed modes, and are only rounding.
-    values = values[: max(count + 1, int(0.9 * np.count_nonzero(values > 1e-20 * values[0])))]
-    number = np.arange(1, len(values) + 1)
-    left.plot(number[:count], values[:count], "o", c="C3", ms=5, label=f"removed ({count})")
-    left.plot(number[count:], values[count:], ".", c="C0", ms=4, label="kept")
-    left.set(xscale="log", yscale="log", xlabel="mode")
-    left.set_ylabel(with_unit("eigenvalue", fit.eigenvalues.attrs["units"]))
-    left.set_title(f"Eigenvalues{note}", fontsize="medium")
-    left.legend(frameon=False)
+    count = int(fit.n_modes)
+    draw_eigenvalues(left, fit.eigenvalues, count, note)
     shapes = fit.mixing_matrix.transpose("mode", "frequency").values[: min(count, 6)]
     for mode, shape in enumerate(np.where(shapes == 0, np.nan, shapes), start=1):
         right.plot(fit.frequency / 1e6, shape, lw=1.2, label=str(mode))

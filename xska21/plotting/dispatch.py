@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from xska21.core.backend import dataset_to_host
 from xska21.core.errors import InputError
 from xska21.core.model import CUBES, as_dataset, checked, extra_dims, kind_of
-from xska21.plotting.cubes import draw_cube, draw_flags, draw_modes, draw_slices
+from xska21.plotting.cubes import draw_cube, draw_eigenvalues, draw_flags, draw_modes, draw_slices
 from xska21.plotting.spectra import draw_spectrum, draw_transfer
 from xska21.plotting.style import first_plane
 
@@ -25,7 +25,7 @@ def plot(
     truth: xr.Dataset | None = None,
     ax: Any = None,
 ) -> Figure:
-    """Draw a cube, a box, a power spectrum or a transfer function. It computes what it shows.
+    """Draw a cube, a box, eigenvalues, a spectrum or a transfer function, computing it first.
 
     Parameters
     ----------
@@ -51,6 +51,10 @@ def plot(
     elif kind == "transfer":
         ds, axes = ds.compute(), _axes(ax, 1)
         draw_transfer(axes[0], ds)
+    elif kind is None and "eigenvalues" in ds:
+        note, ds = first_plane(ds.compute(), [d for d in ds.eigenvalues.dims if d != "eigenmode"])
+        axes = _axes(ax, 1)
+        draw_eigenvalues(axes[0], ds.eigenvalues, int(ds.get("n_modes", 0)), note)
     else:
         ds = checked(ds, "plot", (*CUBES, "box"))
         note, ds = first_plane(ds, list(extra_dims(ds)))

@@ -8,7 +8,14 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 
-from xska21.plotting.style import axis_label, each_curve, first_plane, in_millikelvin, with_unit
+from xska21.plotting.style import (
+    axis_label,
+    each_curve,
+    first_plane,
+    in_millikelvin,
+    mark_wavenumbers,
+    with_unit,
+)
 
 _NAMES = {"angular": r"$C_\ell$", "radial": r"$P_\parallel$", "multipoles": r"$k\,P_\ell$"}
 
@@ -47,13 +54,15 @@ def draw_spectrum(ax: Axes, spectrum: xr.Dataset, truth: xr.Dataset | None = Non
             )
     if kind == "multipoles":
         unit = unit / u.Mpc
+    noun = "" if kind == "multipoles" else " spectrum"
     averaged = ", mean over channels" if "frequency" in spectrum.dims else ""
-    ax.set_title(f"{kind.capitalize()} spectrum{averaged}\n{title}", fontsize="medium")
+    ax.set_title(f"{kind.capitalize()}{noun}{averaged}\n{title}", fontsize="medium")
     ax.set(
         xscale="log",
         xlabel=axis_label(spectrum, dim),
         ylabel=with_unit(_NAMES.get(kind, "$P$"), unit),
     )
+    mark_wavenumbers(ax.xaxis, *ax.get_xlim())
     if len(ax.get_legend_handles_labels()[1]) > 1:
         ax.legend(frameon=False, fontsize="small")
 
@@ -116,6 +125,7 @@ def draw_transfer(ax: Axes, transfer: xr.Dataset) -> None:
         xlabel=axis_label(transfer, dim),
         ylabel="share of power that survives",
     )
+    mark_wavenumbers(ax.xaxis, *ax.get_xlim())
     ax.set_title(title, fontsize="medium")
     ax.legend(frameon=False, fontsize="small", loc="lower right")
 
@@ -136,5 +146,7 @@ def _draw_plane(ax: Axes, ds: xr.Dataset, values: xr.DataArray, label: str, **sc
     mesh = ax.pcolormesh(across, along, values.transpose("k_par", "k_perp"), **scale)
     ax.set_xscale("symlog", linthresh=across[1], linscale=0.3)
     ax.set_yscale("symlog", linthresh=along[1], linscale=0.3)
+    for axis, edges in ((ax.xaxis, across), (ax.yaxis, along)):
+        mark_wavenumbers(axis, edges[1], edges[-1])
     ax.set(xlabel=axis_label(ds, "k_perp"), ylabel=axis_label(ds, "k_par"), facecolor="0.85")
     ax.figure.colorbar(mesh, ax=ax, label=label)

@@ -7,6 +7,8 @@ from typing import Any
 import astropy.units as u
 import numpy as np
 import xarray as xr
+from matplotlib.axis import Axis
+from matplotlib.ticker import FixedLocator, NullFormatter
 
 from xska21.core.units import parse_unit
 
@@ -23,6 +25,15 @@ def axis_label(ds: xr.Dataset, dim: str) -> str:
     """The label of a spectrum's axis."""
     name = _SYMBOLS["k_par" if ds.attrs.get("kind") == "radial" else dim]
     return with_unit(name, ds[dim].attrs["units"])
+
+
+def mark_wavenumbers(axis: Axis, low: float, high: float) -> None:
+    """Round ticks that do not collide, between ``low`` and ``high`` on a logarithmic axis."""
+    steps = (1, 2, 5) if high < 100 * low else (1,)
+    ticks = np.outer(10.0 ** np.arange(-6, 7), steps).ravel()
+    axis.set_major_locator(FixedLocator(ticks[(ticks >= low) & (ticks <= high)].tolist()))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter(NullFormatter())
 
 
 def plain(text: object) -> str:

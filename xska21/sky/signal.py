@@ -37,6 +37,8 @@ class Signal:
             raise InputError(
                 "signal= must be a function P(k) or P(k, mu), a spectrum, or xs.sky.HI"
             )
+        if (signal is None or isinstance(signal, HI)) and not unit.is_equivalent(u.K):
+            raise InputError("the HI model is in K and the cube is not; give signal= as P(k)")
         return cls(HI() if signal is None else signal, unit, cosmology)
 
     def require_range(self, redshift: np.ndarray) -> None:

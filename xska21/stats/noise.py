@@ -49,6 +49,8 @@ def known_noise(
         measured = noise.power if isinstance(noise, xr.Dataset) else noise
         factor = in_units(1.0 * parse_unit(measured.attrs.get("units", unit)), unit, "noise")
         return (measured * float(factor)).to_dataset(name="power")
+    if isinstance(noise, xr.DataArray) and "units" in noise.attrs:
+        noise = noise.values * unit_of(noise)
     if isinstance(noise, u.Quantity) and noise.unit.is_equivalent(sky):
         rms = noise.to_value(sky)
         if np.shape(rms) not in ((), order.shape) or not np.all(rms >= 0):

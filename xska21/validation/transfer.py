@@ -15,13 +15,13 @@ from xska21.core.cosmology import cosmology_of
 from xska21.core.errors import InputError
 from xska21.core.graph import solve, solve_each
 from xska21.core.model import CUBES, ascending, measured
-from xska21.core.units import unit_of
+from xska21.core.units import unit_of, whole_number
 from xska21.core.verb import verb
 from xska21.foregrounds.steps import Step, recorded_steps
 from xska21.geometry.bands import monopole_of
 from xska21.geometry.line import LineOfSight
-from xska21.numerics.random import require_seed
 from xska21.sky.signal import Signal
+from xska21.stats.contents import beam_window
 from xska21.stats.loss import cleaning_choices
 from xska21.stats.plan import SpectrumKind
 from xska21.stats.setup import Setup
@@ -32,7 +32,9 @@ LEAST_TRANSFER = 0.3
 
 # White noise fills every mode, so its loss settles in fewer mocks than the signal's.
 _SIGNAL_MOCKS_PER_NOISE_MOCK = 5
-# A bin is beyond the beam if its own power is less than this share of what leaks in with it.
+# A bin has no signal to measure if the beam passes less than this share of its power, or if
+# its own power is less than this share of what the mask leaks into it.
+_LEAST_BEAM = 1e-4
 _LEAST_OWN_POWER = 0.1
 
 
@@ -69,16 +71,15 @@ def transfer_function(
     Returns
     -------
     xarray.Dataset
-        ``transfer``, NaN where less than 30% of the signal survives; its ``scatter`` from
+        ``transfer``, NaN where less than 30% of the signal survives, or next to none
+        passes the beam; its ``scatter`` from
         mock to mock; and ``noise_transfer``, the share of white noise that survives.
 
     References
     ----------
     Cunnington et al. (2023), MNRAS 523, 2453.
     """
-    if not isinstance(n_mocks, int | np.integer) or n_mocks < 1:
-        raise InputError(f"n_mocks must be a whole number, one or more, not {n_mocks!r}")
-    require_seed(seed)
+    n_mocks, seed = whole_number(n_mocks, "n_mocks", least=1), whole_number(seed, "seed", least=0)
     cleaned = ascending(cleaned)
     steps = _repeatable_steps(cleaned)
     setup = Setup.of(cleaned, kind, bins, weighted, taper)
@@ -89,12 +90,15 @@ def transfer_function(
     injector = solve(Injector, setup, setup.shared(plan, data), model, methods, data, *fits)
     counts = {"signal": n_mocks, "noise": math.ceil(n_mocks / _SIGNAL_MOCKS_PER_NOISE_MOCK)}
     jobs = [(component, seed, n) for component, count in counts.items() for n in range(count)]
-    solution = solve(_summarise, len(plan.shells), n_mocks, *solve_each(_inject, jobs, injector))
+    # A radial spectrum's window is NaN, and hides nothing.
+    seen = ~(beam_window(plan, [cleaned]) < _LEAST_BEAM)
+    powers = solve_each(_inject, jobs, injector)
+    solution = solve(_summarise, len(plan.shells), seen, n_mocks, *powers)
     sizes = plan.sizes(cleaned.sizes["frequency"])
     units = dict.fromkeys(("transfer", "scatter", "noise_transfer"), u.one)
     result = setup.labelled(sizes, plan.coords(), solution, units, cleaned.SKY.data)
     result = result.assign(cleaning_choices(cleaned).data_vars)
-    return result.assign_attrs(cleaning=cleaned.attrs["cleaning"], n_mocks=int(n_mocks))
+    return result.assign_attrs(cleaning=cleaned.attrs["cleaning"], n_mocks=n_mocks)
 
 
 def _repeatable_steps(cleaned: xr.Dataset) -> list[tuple[Step, dict[str, Any]]]:
@@ -122,7 +126,7 @@ class _Transfer:
     noise_transfer: np.ndarray
 
 
-def _summarise(shells: int, n_mocks: int, *powers: np.ndarray) -> _Transfer:
+def _summarise(shells: int, seen: np.ndarray, n_mocks: int, *powers: np.ndarray) -> _Transfer:
     """Ratios of the mocks' mean powers.
 
     A higher multipole may vanish, so it gets no ratio to itself: it gets the change that
@@ -142,5 +146,5 @@ def _summarise(shells: int, n_mocks: int, *powers: np.ndarray) -> _Transfer:
         return ratio, spread / total
 
     transfer, scatter = ratios(np.array(powers[:n_mocks]))
-    trusted = np.where(monopole(transfer) >= LEAST_TRANSFER, 1.0, np.nan)
+    trusted = np.where(monopole(seen & (transfer >= LEAST_TRANSFER)), 1.0, np.nan)
     return _Transfer(transfer * trusted, scatter * trusted, ratios(np.array(powers[n_mocks:]))[0])
