@@ -31,6 +31,16 @@ def test_odd_cubes_come_back_whole(cube, name, tmp_path):
     xr.testing.assert_identical(xs.open(again.ska.save(tmp_path / f"again-{name}")), again)
 
 
+def test_a_saved_file_whose_header_was_edited_is_not_misread(cube, tmp_path):
+    path = cube.ska.save(tmp_path / "x.fits")
+    fits.setval(path, "OBSERVER", value="someone")
+    xr.testing.assert_identical(xs.open(path), cube)
+    fits.setval(path, "BUNIT", value="mK")
+    with pytest.raises(xs.InputError, match="give variable='PRIMARY'"):
+        xs.open(path)
+    np.testing.assert_allclose(xs.open(path, variable="PRIMARY").SKY, K / 1e3)
+
+
 def test_other_programs_read_a_saved_flat_cube(cube, tmp_path):
     with fits.open(cube.isel(x=slice(6, 1, -2)).ska.save(tmp_path / "x.fits")) as hdus:
         found = WCS(hdus[0].header).wcs_pix2world(1, 2, 3, 0)
@@ -103,7 +113,7 @@ def test_a_folder_that_is_no_store_is_never_replaced(cube, tmp_path):
 def test_files_carry_a_version_and_a_newer_one_is_refused(cube, tmp_path):
     with xr.open_dataset(cube.ska.save(tmp_path / "x.nc")) as stored:
         assert stored.attrs["xska21_format"] == 1
-    cube.assign_attrs(xska21_format=2).to_netcdf(tmp_path / "new.nc")
+    cube.assign_attrs(xska21_format=2).to_netcdf(tmp_path / "new.nc", engine="h5netcdf")
     with pytest.raises(xs.InputError, match="upgrade xska21"):
         xs.open(tmp_path / "new.nc")
 

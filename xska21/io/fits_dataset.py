@@ -6,6 +6,7 @@ names the dimensions and carries the attributes.
 """
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from xska21.io.source import lazy_variable
 
 MANIFEST = "XSKA21"
 
+_DEFINING = re.compile(r"NAXIS|C(TYPE|UNIT|RVAL|RPIX|DELT|D\d)|PC\d|[BT]UNIT|NSIDE|ORDERING")
 _MOST_COLUMNS = 998
 _COORDSYS = {"galactic": "G", "icrs": "C", "ecliptic": "E"}
 
@@ -57,7 +59,12 @@ def write_dataset(ds: xr.Dataset, path: Path) -> None:
     if "beam_fwhm" in ds.coords and kind in ("flat", "healpix"):
         widths = [fits.Column(n, "D", "deg", array=ds.beam_fwhm.values) for n in ("BMAJ", "BMIN")]
         hdus.append(fits.BinTableHDU.from_columns(widths, name="BEAMS"))
-    text = json.dumps({"attrs": ds.attrs, "variables": entries}, default=lambda item: item.tolist())
+    manifest = {
+        "attrs": ds.attrs,
+        "variables": entries,
+        "cards": _defining_cards(fits.HDUList(hdus)),
+    }
+    text = json.dumps(manifest, default=lambda item: item.tolist())
     hdus.append(fits.ImageHDU(np.frombuffer(text.encode(), np.uint8), name=MANIFEST))
     fits.HDUList(hdus).writeto(path)
 
@@ -65,6 +72,11 @@ def write_dataset(ds: xr.Dataset, path: Path) -> None:
 def read_dataset(path: Path, hdus: fits.HDUList) -> xr.Dataset:
     """What `write_dataset` wrote, read on demand."""
     manifest = json.loads(hdus[MANIFEST].data.tobytes())
+    if manifest["cards"] != _defining_cards(hdus):
+        raise InputError(
+            f"the header of {path} was edited after xska21 saved it; to read the cube alone, as "
+            f"that header describes it, give variable='{_cube_hdu(hdus).name}'"
+        )
     coords: dict[str, xr.Variable] = {}
     variables: dict[str, xr.Variable] = {}
     for name, entry in manifest["variables"].items():
@@ -80,6 +92,19 @@ def read_dataset(path: Path, hdus: fits.HDUList) -> xr.Dataset:
             variable = lazy_variable(dims, image, attrs)
         (coords if entry["coordinate"] else variables)[name] = variable
     return xr.Dataset(variables, {k: v.load() for k, v in coords.items()}, manifest["attrs"])
+
+
+def _cube_hdu(hdus: fits.HDUList) -> Any:
+    return hdus["SKY"] if "SKY" in hdus else hdus[0]
+
+
+def _defining_cards(hdus: fits.HDUList) -> dict[str, str]:
+    """The cards that the JSON repeats, to the digits that survive rewriting."""
+    return {
+        key: f"{value:.10g}" if isinstance(value, int | float) else str(value).strip()
+        for key, value in _cube_hdu(hdus).header.items()
+        if _DEFINING.match(key)
+    }
 
 
 def _printable(text: Any) -> str:

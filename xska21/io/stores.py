@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -69,17 +70,24 @@ def open_store(path: Path) -> xr.Dataset:
 
 def write_store(data: xr.Dataset | xr.DataTree, path: Path) -> None:
     """Write ``data`` chunk by chunk."""
-    data = data.map_over_datasets(_storable) if isinstance(data, xr.DataTree) else _storable(data)
-    if format_of(path) == "zarr":
+    is_zarr = format_of(path) == "zarr"
+    # zarr has a standard type only for strings of any length, and netCDF is surest of fixed ones.
+    prepare = partial(_storable, text_type=object if is_zarr else str)
+    data = data.map_over_datasets(prepare) if isinstance(data, xr.DataTree) else prepare(data)
+    if is_zarr:
         data.to_zarr(path, **_ZARR)
     else:
         data.to_netcdf(path, engine="h5netcdf")
 
 
-def _storable(ds: xr.Dataset) -> xr.Dataset:
+def _storable(ds: xr.Dataset, text_type: type) -> xr.Dataset:
     """``ds`` without the encoding of the file that it came from, in chunks that zarr accepts."""
     ds = ds.drop_encoding()
-    text = {name: v.variable.astype(object) for name, v in ds.coords.items() if v.dtype.kind == "U"}
+    text = {
+        name: (coord.dims, coord.values.astype(text_type), coord.attrs)
+        for name, coord in ds.coords.items()
+        if coord.dtype.kind in "UO"
+    }
     even = {
         name: values.variable.chunk({dim: max(sizes) for dim, sizes in values.chunksizes.items()})
         for name, values in ds.data_vars.items()
