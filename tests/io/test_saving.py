@@ -143,6 +143,15 @@ def test_cubes_open_as_whole_spectra_of_bounded_size(tmp_path, monkeypatch):
     assert xs.open(write(tmp_path / "x.fits")).SKY.chunks == ((12,), (2, 2, 2), (8,))
 
 
+@pytest.mark.parametrize(
+    ("stored", "wanted"), [((2, 2), (2, 4)), ((6, 4), (6, 4)), ((6, 7), (1, 7)), ((1, 8), (1, 8))]
+)
+def test_chunks_follow_those_of_a_store(cube, stored, wanted, tmp_path, monkeypatch):
+    monkeypatch.setattr(chunks, "_CHUNK_BYTES", 12 * 8 * 8)
+    path = cube.chunk(frequency=5, y=stored[0], x=stored[1]).ska.save(tmp_path / "x.zarr")
+    assert xs.open(path).SKY.data.chunksize == (12, *wanted)
+
+
 def test_a_store_of_whole_maps_is_restriped_through_disk(tmp_path, monkeypatch):
     monkeypatch.setattr(chunks, "_CHUNK_BYTES", 12 * 8 * 16)
     cube = xs.cube(kelvin((12, 192)), frequency=HERTZ)

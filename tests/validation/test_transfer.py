@@ -120,6 +120,11 @@ def test_a_chain_of_cleanings_is_repeated_whole(sky, cleaned):
     xr.testing.assert_allclose(found, wanted, rtol=1e-3)
 
 
+def test_the_residual_alone_can_be_corrected(cleaned):
+    loss = cleaned.ska.transfer_function(n_mocks=2)
+    xr.testing.assert_equal(cleaned.SKY.ska.pspec(transfer=loss), cleaned.ska.pspec(transfer=loss))
+
+
 def test_a_reused_fit_is_not_fitted_again(sky, cleaned):
     reused = sky.ska.clean(like=cleaned)
     bright, faint = (

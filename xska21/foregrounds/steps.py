@@ -51,12 +51,16 @@ def take_step(cube: xr.Dataset, step: Step) -> xr.Dataset:
         foreground = foreground + cube.FOREGROUND.variable
     cleaned = cube.assign(measured(separated).data_vars).assign(fit.data_vars)
     cleaned["FOREGROUND"] = foreground.transpose(*cube.SKY.dims)
-    for name, meaning in (("SKY", "residual"), ("FOREGROUND", "foreground")):
-        cleaned[name] = (cleaned[name].dims, cleaned[name].data, units | {"long_name": meaning})
     record = METHODS.describe(step.method) | {"refit": step.fit is None, "fit": list(fit.data_vars)}
-    return cleaned.assign_attrs(
-        cleaning=json.dumps([*records, record | {"grid": grid_fingerprint(cube)}])
-    )
+    cleaning = {"cleaning": json.dumps([*records, record | {"grid": grid_fingerprint(cube)}])}
+    # The residual says how it was cleaned even when it is taken out of the Dataset.
+    labels = {
+        "SKY": cleaning | {"long_name": "residual"},
+        "FOREGROUND": {"long_name": "foreground"},
+    }
+    for name, attrs in labels.items():
+        cleaned[name] = (cleaned[name].dims, cleaned[name].data, units | attrs)
+    return cleaned.assign_attrs(cleaning)
 
 
 def recorded_steps(cleaned: xr.Dataset, option: str) -> list[tuple[Step, dict[str, Any]]]:
