@@ -68,6 +68,14 @@ def dataset_to_gpu(ds: xr.Dataset) -> xr.Dataset:
     return ds.copy(data={name: beside(values.data, gpu) for name, values in ds.data_vars.items()})
 
 
+def in_row_order(array: Array) -> Array:
+    """``array``, copied if its last axis is not the one along which memory runs."""
+    if not on_host(array) or array.dtype.kind != "f" or abs(array.strides[-1]) <= array.itemsize:
+        return array
+    # NumPy's own copy misses the cache at every element, and is ten times slower.
+    return ducc0.misc.transpose(array, np.empty(array.shape, array.dtype), thread_count())
+
+
 def rfftn(array: Array, *, stack: bool = False) -> Array:
     """Unnormalised transform of a real 3-D array, or of each plane of a ``stack``."""
     if not on_host(array):

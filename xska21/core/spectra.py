@@ -21,7 +21,7 @@ from dask.task_spec import Task, TaskRef
 from dask.utils import funcname
 from numpy.typing import DTypeLike
 
-from xska21.core.backend import Array, beside, namespace, on_host
+from xska21.core.backend import Array, beside, in_row_order, namespace, on_host
 from xska21.core.block import Block
 from xska21.core.chunks import as_whole_spectra
 from xska21.core.graph import Solution, after, computed, refer_to, solution_name
@@ -30,7 +30,7 @@ from xska21.core.threads import as_task, in_parallel, over_runs, shares, thread_
 
 Result = TypeVar("Result")
 
-_TILE_VALUES = 2**21
+_TILE_VALUES = 2**20
 _DEVICE_TILE_VALUES = 2**26
 _LEAST_TILE_PIXELS = 2048
 _FAN_IN = 4
@@ -150,7 +150,7 @@ def _flatten(sky: Array, weight: Array, flag: Array, *terms: Array) -> Block:
     def as_spectra(array: Array | None) -> Array | None:
         if array is None:
             return None
-        array = beside(array, sky)
+        array = in_row_order(beside(array, sky))
         if math.prod(array.shape[1:]) > 1:
             array = namespace(sky).broadcast_to(array, (len(array), *sky.shape[1:]))
         return array.reshape(len(array), -1)
