@@ -78,14 +78,14 @@ class BoxSpectrum:
         return ratio(
             lambda: tools21cm.power_spectrum_1d(self.field, kbins=20, box_dims=500),
             self.pspec,
-            rounds=3,
+            rounds=6,
         )
 
     @unit("times faster")
     def track_over_powerbox(self):
         import powerbox
 
-        return ratio(lambda: powerbox.get_power(self.field, 500, bins=20), self.pspec, rounds=3)
+        return ratio(lambda: powerbox.get_power(self.field, 500, bins=20), self.pspec, rounds=6)
 
     @unit("times faster")
     def track_two_cores(self):
@@ -141,7 +141,7 @@ class EveryVerb:
         except xs.InputError:
             raise SkipNotImplemented from None
         self.cube = self.cube.chunk(y=32) if place == "dask" else self.cube
-        CALLS[call](self.cube.isel(x=slice(20), y=slice(20))).compute()
+        CALLS[call](self.cube.isel(x=slice(0, None, 3), y=slice(0, None, 3))).compute()
 
     def time_call(self, call, shape, place):
         float(CALLS[call](self.cube).compute().sum())
