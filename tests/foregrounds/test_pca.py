@@ -43,6 +43,21 @@ def test_complete_data_give_the_singular_value_decomposition(n_modes, contrast):
     np.testing.assert_allclose(cleaned.SKY + cleaned.FOREGROUND, bright + signal, atol=1e-12)
 
 
+@pytest.mark.parametrize("odd", [None, np.nan, np.inf, 1e4, "channel"])
+def test_a_large_cube_in_memory_agrees_with_dask_whatever_one_value_holds(odd, rng):
+    frequency, bright, signal = skies.bright_sky(shape=(256, 70, 70))
+    data = bright + signal
+    if odd == "channel":
+        data[101] += rng.standard_normal((70, 70))
+    elif odd is not None:
+        data[101, 33, 44] = odd
+    cube = skies.as_cube(data, frequency, weight=rng.uniform(0.5, 2, 256))
+    eager, lazy = (ds.ska.clean(n_modes=5).compute() for ds in (cube, cube.chunk(y=30)))
+    xr.testing.assert_allclose(eager.SKY, lazy.SKY, atol=0.01 * skies.SIGNAL_RMS)
+    xr.testing.assert_allclose(eager.eigenvalues, lazy.eigenvalues, rtol=1e-3, atol=0)
+    assert eager.SKY.std() < skies.SIGNAL_RMS
+
+
 def test_separable_weights_give_the_weighted_decomposition(rng):
     frequency, bright, signal = skies.bright_sky()
     channel, pixel = rng.uniform(0.2, 5, (64, 1)), rng.uniform(0.2, 5, 1024)

@@ -30,7 +30,7 @@ from xska21.core.threads import as_task, in_parallel, over_runs, shares, thread_
 
 Result = TypeVar("Result")
 
-_TILE_VALUES = 2**20
+_TILE_VALUES = 2**21
 _DEVICE_TILE_VALUES = 2**26
 _LEAST_TILE_PIXELS = 2048
 _FAN_IN = 4

@@ -16,7 +16,7 @@ from xska21.core.backend import Array, beside, namespace, to_host
 from xska21.core.block import Block
 from xska21.numerics.eigen import SplitCovariance
 from xska21.numerics.lowrank import SampleFit, weight_profiles
-from xska21.numerics.primitives import subtract
+from xska21.numerics.primitives import project, subtract
 from xska21.numerics.projection import (
     SpectraFit,
     SpectralModel,
@@ -39,18 +39,37 @@ class Moments:
 
     def __add__(self, other: Self) -> Self:
         add = partial(np.add, dtype=np.float64)
-        return type(self)(*map(add, vars(self).values(), vars(other).values()))
+        with np.errstate(invalid="ignore"):
+            return type(self)(*map(add, vars(self).values(), vars(other).values()))
 
     @property
-    def complete(self) -> bool:
-        """Whether every spectrum that was summed had every channel."""
-        return bool((self.coverage == self.ss[-1, -1]).all())
+    def finite(self) -> bool:
+        """Whether no NaN or infinity was summed."""
+        return bool(np.isfinite(self.rr.diagonal()).all())
 
 
 def accumulate_moments(block: Block, pilot: SampleFit) -> Moments:
     """The `Moments` of one block, with residuals in units of the pilot's floor."""
+    return _moments(block, pilot, fit_spectra(block, pilot.model))
+
+
+def accumulate_if_complete(block: Block, pilot: SampleFit) -> Moments:
+    """The same for a plain block, sooner; but one gap makes the result not `~Moments.finite`.
+
+    With no gaps to fill, any amplitudes split the data exactly, so a few channels can set them.
+    """
+    model = pilot.model
+    few = slice(None, None, max(1, len(block.values) // (8 * model.rank + 32)))
+    dual = np.linalg.pinv(model.basis[few], rcond=1e-3)
+    amplitudes = (
+        project(dual, block.values[few]) - beside(dual @ model.mean[few], block.values)[:, None]
+    )
+    with np.errstate(invalid="ignore"):
+        return _moments(block, pilot, SpectraFit(amplitudes))
+
+
+def _moments(block: Block, pilot: SampleFit, fit: SpectraFit) -> Moments:
     xp = namespace(block.values)
-    fit = fit_spectra(block, pilot.model)
     sources = xp.vstack([fit.amplitudes / _unit(pilot), xp.ones((1, block.values.shape[1]))])
     gain, coverage = fit.good, np.full(len(block.values), float(sources.shape[1]))
     if fit.good is not None and block.weight is None:
@@ -66,7 +85,7 @@ def accumulate_moments(block: Block, pilot: SampleFit) -> Moments:
         with np.errstate(over="ignore", invalid="ignore"):
             rows, lengths = _stack(block, pilot, fit, gain, sources, dtype)
             gram = to_host(rows @ rows.T)
-        if gram.diagonal()[:size].mean() <= _FLOAT32_LIMIT * coverage.max():
+        if not gram.diagonal()[:size].mean() > _FLOAT32_LIMIT * coverage.max():
             break
     ss = to_host(sources @ sources.T)
     return Moments(ss, gram[:size, size:] * to_host(lengths), gram[:size, :size], coverage)

@@ -1,5 +1,6 @@
 """Principal component analysis."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from operator import add
@@ -16,6 +17,7 @@ from xska21.core.units import label, unit_of, whole_number
 from xska21.foregrounds.method import METHODS
 from xska21.foregrounds.moments import (
     Moments,
+    accumulate_if_complete,
     accumulate_moments,
     covariance,
     mean_spectrum,
@@ -62,18 +64,23 @@ class PCA:
         width = min(channels // 2, _MOST_CHOSEN_MODES) if self.n_modes is None else self.n_modes
         if width >= channels:
             raise InputError(f"{width} modes leave nothing of {channels} channels; ask for fewer")
-        pixels = cube.SKY.size // channels
-        # Complete data give the same answer with any pilot, so a glimpse is tried first.
-        glimpse = glimpse_spectra(cube, 128 + 2 * width) if pixels > _FEW_PIXELS else None
-        if glimpse is not None:
-            pilot, moments = self._passes(cube, glimpse)
-        if glimpse is None or not moments.complete:
-            pilot, moments = self._passes(cube, sample_spectra(cube))
+        found = self._assuming_complete(cube, width)
+        pilot, moments = found or self._passes(cube, sample_spectra(cube), accumulate_moments)
         return _labelled(solve(_decompose, moments, pilot, self.n_modes, width), cube, width)
 
-    def _passes(self, cube: xr.Dataset, sample: Solution) -> tuple[Solution, Solution]:
+    def _assuming_complete(self, cube: xr.Dataset, width: int) -> tuple[Solution, Solution] | None:
+        """Complete data give the same answer with any pilot, so a glimpse can save a pass."""
+        is_large = cube.SKY.size > _FEW_PIXELS * cube.sizes["frequency"]
+        if not is_large or (glimpse := glimpse_spectra(cube, 128 + 2 * width)) is None:
+            return None
+        pilot, moments = self._passes(cube, glimpse, accumulate_if_complete)
+        return (pilot, moments) if moments.finite else None
+
+    def _passes(
+        self, cube: xr.Dataset, sample: Solution, accumulate: Callable[..., Moments]
+    ) -> tuple[Solution, Solution]:
         pilot = solve(partial(fit_low_rank, rank=self.n_modes), sample)
-        return pilot, reduce_spectra(cube, accumulate_moments, add, pilot)
+        return pilot, reduce_spectra(cube, accumulate, add, pilot)
 
     def adapt(self, cube: xr.Dataset, fit: xr.Dataset) -> xr.Dataset:
         """``fit`` with the mean spectrum of ``cube``, which makes it a linear filter."""
