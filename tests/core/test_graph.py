@@ -74,7 +74,9 @@ def test_a_real_cluster_gives_the_same_answer_and_spills_nothing(data, tmp_path)
         ]
         spectrum = spectrum.compute()
         persisted = analyse(cube.chunk(y=8).persist())[1].compute()
-        spilled = client.run(lambda dask_worker: dask_worker.data.spilled_total.disk)
+        spilled = client.run(
+            lambda dask_worker: dask_worker.data.cumulative_metrics["disk-write", "bytes"]
+        )
     here = analyse(cube)
     assert not any(spilled.values())
     for result in stored:
