@@ -16,7 +16,6 @@ from numpy.polynomial import chebyshev
 
 from xska21.core.backend import Array, beside, to_host
 from xska21.core.errors import InputError
-from xska21.core.threads import thread_count
 from xska21.geometry.grid import Grid, field_radius, local_axes
 from xska21.geometry.line import LineOfSight
 from xska21.geometry.modes import Lattice, pairs
@@ -25,7 +24,7 @@ from xska21.geometry.modes import Lattice, pairs
 WIDEST_UNROLLED = math.radians(50)
 
 _ACCURACY = 1e-3
-# Left to choose this, ducc0 picks its kernel by thread count, and results vary with the workers.
+# Left to choose, ducc0 may take a grid of five times the memory, for little gain.
 _OVERSAMPLING = 1.4
 _PADDING = 0.25
 _MOST_MODES = 2**28
@@ -131,7 +130,7 @@ class Cone:
                     sigma_min=_OVERSAMPLING - 0.01,
                     sigma_max=_OVERSAMPLING + 0.01,
                     periodicity=self._period.tolist(),
-                    nthreads=thread_count(),
+                    nthreads=1,  # more would add up in an order that varies from run to run
                 )
                 for shell, (distance, _) in zip(self._shells, self._layers, strict=True)
             ]
