@@ -19,12 +19,13 @@ def stored_frequency(
     """The frequency of every channel of ``sources``, in their own order."""
     if isinstance(given, np.ndarray):
         return given
-    if any(source.frequency is None for source in sources):
+    known = [source.frequency for source in sources if source.frequency is not None]
+    if len(known) < len(sources):
         raise InputError(
             "the file states no frequencies; give frequency= as values, a file of them or a "
             "pattern in the file names, with their unit"
         )
-    stated = np.concatenate([np.atleast_1d(source.frequency) for source in sources])
+    stated = np.hstack(known)
     return stated if given is None else stated * given.to(u.Hz)
 
 
@@ -33,8 +34,9 @@ def sky_cube(
 ) -> xr.Dataset:
     """The cube that ``sources`` make together. ``beam_fwhm`` and ``units`` override theirs."""
     _require_one_grid(sources)
-    if beam_fwhm is None and all(source.beam_fwhm is not None for source in sources):
-        beam_fwhm = np.hstack([source.beam_fwhm for source in sources])  # type: ignore[misc]
+    beams = [source.beam_fwhm for source in sources if source.beam_fwhm is not None]
+    if beam_fwhm is None and len(beams) == len(sources):
+        beam_fwhm = np.hstack(beams)
     counts = [source.sizes["frequency"] for source in sources]
     channels = xr.Dataset(coords=channel_coords(frequency, sum(counts), beam_fwhm))
     scale = _scales([parse_unit(units or s.unit or "K") for s in sources], counts, channels)

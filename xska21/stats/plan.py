@@ -155,13 +155,14 @@ def _plan_volume(ds: xr.Dataset, kind: Any, bins: Any) -> Plan:
 
 
 def _plan_radial(ds: xr.Dataset, kind: Any, bins: Any) -> Plan:
+    dims: tuple[str, ...]
     if "z" in ds.dims:
         grid, dims, depth, size = None, ("z", "y", "x"), _box_lengths(ds)[2], ds.sizes["z"]
         width = np.full(size, depth / size)
         space = Sightlines(ds.z.values, width, depth, size)
     else:
         grid, line = grid_of(ds), LineOfSight.of(ds)
-        dims, depth, width = ("frequency", *grid.dims), line.depth, line.width  # type: ignore[assignment]
+        dims, depth, width = ("frequency", *grid.dims), line.depth, line.width
         space = Sightlines(line.distance, width, 2 * depth, 2 * int(depth / width.max()) + 1)
     reach = Reach(2 * np.pi / depth, 2 * np.pi / depth, np.pi / width.max())
     axes = _with_wavenumbers({"k": bin_edges(bins, reach, _WAVENUMBER, 20)}, space.modes)
