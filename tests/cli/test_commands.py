@@ -125,12 +125,16 @@ def test_info_describes_a_file_and_cannot_be_made_to_drive_the_terminal(command,
         (files.write, ["--noise", "0.5"], "with its unit"),
         (files.write, ["--noise", "weight"], "inverse variance"),
         (files.write, ["--workers", 1, "--scheduler", "x"], "exclude each other"),
+        (files.write, ["-o", "cube.fits"], "is a file, not a folder"),
         (lambda p: None, [], "there is no file"),
     ],
 )
-def test_a_fault_is_one_line_and_leaves_nothing(command, tmp_path, prepare, options, message):
+def test_a_fault_is_one_line_and_leaves_nothing(
+    command, capsys, tmp_path, prepare, options, message
+):
     prepare(tmp_path / "cube.fits")
     assert re.fullmatch(f"error: .*{message}.*", command("run", "cube.fits", "-o", "out", *options))
+    assert not capsys.readouterr().err
     assert not (tmp_path / "out").exists()
 
 

@@ -63,6 +63,7 @@ def _bar(watch: Callable[[Advance], AbstractContextManager[Any]], label: str) ->
             try:
                 yield
             except BaseException:
+                bar.live.transient = True
                 bar.remove_task(task)
                 raise
         bar.update(task, completed=1.0)

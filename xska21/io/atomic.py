@@ -27,6 +27,10 @@ def staged(directory: Path, names: Sequence[str], overwrite: bool) -> Iterator[P
 
     A name that was not written is cleared there too, so that no stale result stays beside new ones.
     """
+    if directory.exists() and not directory.is_dir():
+        raise InputError(
+            f"{directory} is a file, not a folder; choose another place for the output"
+        )
     for name in names:
         require_free(directory / name, overwrite)
     created = [folder for folder in (directory, *directory.parents) if not folder.exists()]

@@ -63,21 +63,25 @@ def analyse(
         raise InputError("this cube has been cleaned already; run on the original")
     place = dataset_to_gpu if choices.gpu else dataset_to_host
     with staged(directory, OUTPUTS, overwrite) as folder:
+        cube = cube if cube.SKY.chunks else cube.chunk()
+        # Building the lazy analysis shows faults in the options now, before any long work.
+        _spectra(_cleaned(place(cube), choices), _kinds(cube), choices)
         with progress("Reading"):
             cube, given = _footprint(cube)
-        kinds = _kinds(cube)
-        cleaned = clean(flag(place(cube)) if choices.flag else place(cube), n_modes=choices.n_modes)
-        _spectra(cleaned, kinds, choices)  # faults in the options show now, before the long work
         with progress("Flagging and cleaning" if choices.flag else "Cleaning"):
-            stored = open(save(cleaned, folder / "cleaned.zarr"))
+            stored = open(save(_cleaned(place(cube), choices), folder / "cleaned.zarr"))
         with progress("Injecting mocks and measuring"):
-            (results,) = dask.compute(_spectra(place(stored), kinds, choices))
+            (results,) = dask.compute(_spectra(place(stored), _kinds(stored), choices))
         with progress("Reporting"):
             findings = _findings(stored, given, results, truth, choices)
             for name, spectrum in zip(OUTPUTS[1:], findings.spectra, strict=False):
                 save(spectrum, folder / name)
         write_report(findings, folder / "report.html")
     return findings
+
+
+def _cleaned(cube: xr.Dataset, choices: Choices) -> xr.Dataset:
+    return clean(flag(cube) if choices.flag else cube, n_modes=choices.n_modes)
 
 
 def _footprint(cube: xr.Dataset) -> tuple[xr.Dataset, int]:

@@ -44,7 +44,7 @@ class Outliers:
         """``data`` with a ``FLAG`` for every voxel."""
         if data.sizes["frequency"] < _FEWEST_CHANNELS:
             raise InputError(
-                f"{data.sizes['frequency']} channels are too few to tell foregrounds from "
+                f"{data.sizes['frequency']} channel(s) are too few to tell foregrounds from "
                 f"interference; flag needs {_FEWEST_CHANNELS}, so skip it"
             )
         options = data.frequency.values, self.threshold, self.excess
