@@ -63,8 +63,9 @@ def _bar(watch: Callable[[Advance], AbstractContextManager[Any]], label: str) ->
             try:
                 yield
             except BaseException:
-                bar.live.transient = True
-                bar.remove_task(task)
+                # Leave nothing of the bar, not even the empty line that it would end with.
+                bar.live.transient = bar.disable = True
+                bar.live.stop()
                 raise
         bar.update(task, completed=1.0)
 
