@@ -32,7 +32,7 @@ def open_cube(
         if beam_fwhm is not None or not dish_diameter > 0:
             raise InputError("give either --beam-fwhm or a positive --dish-diameter")
         beam = lambda frequency: dish_fwhm(frequency, dish_diameter)  # noqa: E731
-    return open(files[0] if len(files) == 1 else files, beam_fwhm=beam, **options)
+    return open(files, beam_fwhm=beam, **options)
 
 
 def parse_noise(text: str | None) -> Any:

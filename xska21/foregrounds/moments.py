@@ -15,7 +15,7 @@ import numpy as np
 from xska21.core.backend import Array, beside, namespace, to_host
 from xska21.core.block import Block
 from xska21.numerics.eigen import SplitCovariance
-from xska21.numerics.lowrank import SampleFit, weight_profiles
+from xska21.numerics.lowrank import SampleFit, typical_weight, weight_profiles
 from xska21.numerics.primitives import project, subtract
 from xska21.numerics.projection import (
     SpectraFit,
@@ -160,8 +160,7 @@ def covariance(moments: Moments, pilot: SampleFit) -> SplitCovariance:
 def pilot_with_basis(sample: Block, model: SpectralModel) -> SampleFit:
     """``model`` with the mean that best fits ``sample``, given its basis."""
     weight = sample.weight * (model.channel_weight > 0)[:, None]
-    pixel_weight = weight_profiles(weight)[1]
-    typical = float(np.median(pixel_weight[pixel_weight > 0]))
+    typical = typical_weight(weight_profiles(weight)[1])
     weight, basis = weight / typical, model.basis
     # Each spectrum constrains the mean through W - W U (Uᵀ W U)⁻¹ Uᵀ W, which is W - H Hᵀ.
     roots = np.linalg.cholesky(normal_matrices(basis, weight, 1e-13 * weight.max()))

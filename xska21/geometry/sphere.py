@@ -20,11 +20,6 @@ def nest_to_ring(nside: int, pixels: np.ndarray) -> np.ndarray:
     return ducc0.healpix.Healpix_Base(nside, "NEST").nest2ring(pixels.astype(np.int64))
 
 
-def ring_to_nest(nside: int, pixels: np.ndarray) -> np.ndarray:
-    """NESTED numbers of RING pixels."""
-    return ducc0.healpix.Healpix_Base(nside, "RING").ring2nest(pixels.astype(np.int64))
-
-
 class HealpixGrid:
     """A `Grid` on all or part of a HEALPix sphere."""
 

@@ -16,7 +16,7 @@ from astropy.io import fits
 
 from xska21.core.coordinates import equal_area_projection, even_step, read_record
 from xska21.core.errors import InputError
-from xska21.core.model import extra_dims, kind_of
+from xska21.core.model import CUBES, extra_dims, kind_of
 from xska21.geometry.sphere import HealpixGrid
 from xska21.io.fits_file import Image
 from xska21.io.fits_header import STOKES
@@ -56,7 +56,7 @@ def write_dataset(ds: xr.Dataset, path: Path) -> None:
             raise InputError(
                 f"FITS cannot hold the {variable.dtype} values of {name}; save to .zarr"
             )
-    if "beam_fwhm" in ds.coords and kind in ("flat", "healpix"):
+    if "beam_fwhm" in ds.coords and kind in CUBES:
         widths = [fits.Column(n, "D", "deg", array=ds.beam_fwhm.values) for n in ("BMAJ", "BMIN")]
         hdus.append(fits.BinTableHDU.from_columns(widths, name="BEAMS"))
     manifest = {

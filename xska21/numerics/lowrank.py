@@ -31,6 +31,11 @@ class SampleFit:
     residual: np.ndarray | None = None
 
 
+def typical_weight(weight: np.ndarray) -> float:
+    """The median of the weights that are not zero; 1 if they all are."""
+    return float(np.median(weight[weight > 0])) if weight.any() else 1.0
+
+
 def weight_profiles(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Channel weights (of mean one) and pixel weights whose product is near ``weight``."""
     good = (weight > 0).astype(np.float64)
@@ -65,7 +70,7 @@ def fit_low_rank(
             f"{counts.max()} pixels; ask for fewer"
         )
     root = np.sqrt(channel_weight[live])[:, None]
-    typical = float(np.median(pixel_weight[pixel_weight > 0]))
+    typical = typical_weight(pixel_weight)
     target = Target(sample.values[live] * root, sample.weight[live] / (root**2 * typical))
     factors = _Growth(target, root, reweight).run(rank, max(rank or 0, freedom // 2))
     rows = np.zeros((len(live), 1 + factors.rank))

@@ -10,7 +10,7 @@ import xarray as xr
 from matplotlib.axis import Axis
 from matplotlib.ticker import FixedLocator, NullFormatter
 
-from xska21.core.units import parse_unit
+from xska21.core.units import parse_unit, unit_of
 
 _SYMBOLS = {"k": "$k$", "k_perp": r"$k_\perp$", "k_par": r"$k_\parallel$", "ell": r"$\ell$"}
 
@@ -43,7 +43,7 @@ def plain(text: object) -> str:
 
 def in_millikelvin(array: xr.DataArray) -> tuple[float, u.UnitBase]:
     """The factor that turns the array's K into mK, and the unit that results."""
-    unit = parse_unit(array.attrs.get("units", "K"))
+    unit = unit_of(array)
     bases = [u.mK if base == u.K else base for base in unit.bases]
     shown = u.CompositeUnit(1, bases, unit.powers)
     return unit.to(shown), shown

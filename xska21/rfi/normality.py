@@ -6,7 +6,7 @@ import numpy as np
 import scipy.ndimage
 
 from xska21.core.block import Block
-from xska21.numerics.lowrank import fit_low_rank
+from xska21.numerics.lowrank import fit_low_rank, typical_weight
 from xska21.numerics.projection import SpectralModel
 from xska21.rfi.spectra import Normality, standard_residuals
 
@@ -33,7 +33,7 @@ def learn_normality(
     back = order.argsort()
     scatter = np.where(model.channel_weight > 0, np.maximum(scatter, floor), 0)[back]
     model = SpectralModel(model.mean[back], model.basis[back], 1.0 * (scatter > 0))
-    normality = Normality(model, scatter, _typical(sample.weight), threshold, np.inf)
+    normality = Normality(model, scatter, typical_weight(sample.weight), threshold, np.inf)
     # The brightest spectra were sampled on purpose, and are too few to move a median.
     level = standard_residuals(sample, normality)[2]
     logs = np.log(level[level > 0]) if (level > 0).any() else np.zeros(1)
@@ -42,13 +42,9 @@ def learn_normality(
     return replace(normality, pixel_limit=float(limit))
 
 
-def _typical(weight: np.ndarray) -> float:
-    return float(np.median(weight[weight > 0])) if weight.any() else 1.0
-
-
 def _capped(weight: np.ndarray) -> np.ndarray:
     """Weights relative to the typical one, and at most 1: weight does not lessen the signal."""
-    return np.minimum(weight / _typical(weight), 1.0)
+    return np.minimum(weight / typical_weight(weight), 1.0)
 
 
 def _robust_model(values: np.ndarray, weight: np.ndarray) -> tuple[SpectralModel, np.ndarray]:

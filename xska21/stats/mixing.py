@@ -1,6 +1,7 @@
 """Kernels: how a window mixes power from smooth bands into any set of averages."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import cast
 
@@ -45,25 +46,25 @@ class Mixer:
     def __init__(self, modes: Modes, window: Window, bands: Bands) -> None:
         self._modes, self._bands = modes, bands
         self._window, self._square = map(modes.window_lags, (window.power, window.square_power))
-        values = bands.values.tocsr().astype(np.float32)
-        groups = in_parallel(lambda group: modes.lags(values[group].toarray()), _groups(bands))
-        self._band_lags = np.concatenate(groups)
+        self._band_lags = np.concatenate(in_parallel(self._lags_of(bands), _groups(bands)))
         #: The response of the mode k = 0 to each band.
         self.at_zero = self._window @ self._band_lags.T
 
     def couple(self, rows: Bands) -> Coupling:
         """The coupling of the bands into ``rows``."""
-        values = rows.values.tocsr().astype(np.float32)
+        lags_of = self._band_lags.__getitem__ if rows is self._bands else self._lags_of(rows)
 
         def one(group: slice) -> list[np.ndarray]:
-            known = rows is self._bands
-            lags = self._band_lags[group] if known else self._modes.lags(values[group].toarray())
-            lags = lags * rows.inverse_norm[group, None].astype(np.float32)
+            lags = lags_of(group) * rows.inverse_norm[group, None].astype(np.float32)
             own = self._square @ (lags**2).T
             return [self._through(lags, self._window), self._through(lags, self._square), own]
 
         parts = zip(*in_parallel(one, _groups(rows)), strict=True)
         return Coupling(*(np.concatenate(part, axis=1, dtype=np.float64) for part in parts))
+
+    def _lags_of(self, rows: Bands) -> Callable[[slice], np.ndarray]:
+        values = rows.values.tocsr().astype(np.float32)
+        return lambda group: self._modes.lags(values[group].toarray())
 
     def _through(self, lags: np.ndarray, windows: np.ndarray) -> np.ndarray:
         if len(windows) == 1:

@@ -1,7 +1,7 @@
 """Adding one mock to the data, cleaning again, and measuring what is left of it."""
 
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import xarray as xr
@@ -9,7 +9,7 @@ import xarray as xr
 from xska21.core.backend import Array, beside, namespace, to_host
 from xska21.core.model import as_block, measured
 from xska21.foregrounds.steps import repeat_of, residual_after
-from xska21.geometry.grid import grid_of
+from xska21.geometry.grid import Grid
 from xska21.geometry.line import LineOfSight
 from xska21.instrument.beam import gaussian_window
 from xska21.numerics.random import stream
@@ -48,7 +48,7 @@ class Injector:
         beam = None
         if "beam_fwhm" in cleaned.coords:
             beam = partial(gaussian_window, fwhm=cleaned.beam_fwhm.values[:, None])
-        self._cone = LightCone(grid_of(cleaned), LineOfSight.of(cleaned), signal, beam)
+        self._cone = LightCone(cast("Grid", self._plan.grid), LineOfSight.of(cleaned), signal, beam)
 
     def powers(self, component: Component, seed: int, number: int) -> np.ndarray:
         """P(what survives, mock), P(mock, mock), and the latter before its window is undone."""

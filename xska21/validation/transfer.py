@@ -71,9 +71,9 @@ def transfer_function(
     Returns
     -------
     xarray.Dataset
-        ``transfer``, NaN where less than 30% of the signal survives, or next to none
-        passes the beam; its ``scatter`` from
-        mock to mock; and ``noise_transfer``, the share of white noise that survives.
+        ``transfer``, NaN where less than 30% of the signal survives, or next to none passes
+        the beam; its ``scatter`` from mock to mock; and ``noise_transfer``, the share of white
+        noise that survives.
 
     References
     ----------
