@@ -31,6 +31,11 @@ def corrected(kind):
     return call
 
 
+def observed(ds, **options):
+    site = {"latitude": 50, "lowest_elevation": 0, "diameter": 3} if "cell" in ds.dims else {}
+    return ds.drop_vars("beam_fwhm").ska.observe("meerklass-l", **site, **options)
+
+
 CALLS = {
     **{f"flag-{m}": lambda ds, m=m: ds.ska.flag(m) for m in xs.rfi.METHODS},
     **{f"clean-{m}": lambda ds, m=m: ds.ska.clean(m) for m in xs.foregrounds.METHODS},
@@ -39,6 +44,10 @@ CALLS = {
         for m in xs.foregrounds.METHODS
     },
     **{f"pspec-{k}": lambda ds, k=k: ds.ska.pspec(k, bins=3) for k in KINDS},
+    "smooth-gaussian": lambda ds: ds.ska.smooth(8.0 if "cell" in ds.dims else 1.0),
+    "smooth-cosine": lambda ds: observed(ds, noise=False).ska.smooth(),
+    "observe-noiseless": lambda ds: observed(ds, noise=False, ellipticity=0.1, scatter=0.03),
+    "observe-noisy": lambda ds: observed(ds, strategy="random", hours=20),
     "cross": lambda ds: ds.ska.pspec(cross=ds.assign(SKY=-ds.SKY), bins=3, taper="hann"),
     **{f"transfer-{k}": corrected(k) for k in KINDS},
 }
@@ -46,7 +55,7 @@ CASES = [(call, grid) for call in CALLS for grid in ("flat", "healpix")]
 CASES += [
     (call, "box") for call in CALLS if call.startswith(("pspec", "cross")) and "ang" not in call
 ]
-CASES += [(call, "plain") for call in CALLS if call.startswith(("flag", "clean", "like"))]
+CASES += [(call, "plain") for call in CALLS if call.startswith(("flag", "clean", "like", "smooth"))]
 CASES += [("pspec-spherical", "plain box"), ("pspec-radial", "plain box")]
 
 every_case = pytest.mark.parametrize(("call", "grid"), CASES)
@@ -161,7 +170,9 @@ def test_results_survive_files(call, grid, extension, tmp_path):
 
 
 @every_case
-def test_further_dimensions_are_looped_over(call, grid):
+def test_further_dimensions_are_looped_over(call, grid, request):
+    if call == "observe-noisy":
+        request.applymarker(pytest.mark.xfail(reason="each polarisation gets its own noise"))
     ds = sample(grid)
     labels = xr.DataArray(["XX", "YY"], dims="polarization", name="polarization")
     both = ds.assign(SKY=xr.concat([2 * ds.SKY, ds.SKY], labels).assign_attrs(units="K"))

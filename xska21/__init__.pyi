@@ -1,4 +1,5 @@
 from . import foregrounds as foregrounds
+from . import instrument as instrument
 from . import rfi as rfi
 from . import simulate as simulate
 from . import sky as sky
@@ -10,10 +11,12 @@ from .core.errors import InputWarning as InputWarning
 from .core.provenance import __version__ as __version__
 from .foregrounds.cleaning import clean as clean
 from .geometry.positions import sky_positions as sky_positions
+from .instrument.smoothing import smooth as smooth
 from .io.opening import open as open
 from .io.saving import save as save
 from .io.scratch import restripe as restripe
 from .plotting.dispatch import plot as plot
 from .rfi.flagging import flag as flag
+from .simulate.observing import observe as observe
 from .stats.power import pspec as pspec
 from .validation.transfer import transfer_function as transfer_function

@@ -28,7 +28,9 @@ class Accessor:
     def __init__(self, data: xr.Dataset | xr.DataArray | xr.DataTree) -> None:
         self._data = data
 
+    observe = _Forward()
     flag = _Forward()
+    smooth = _Forward()
     clean = _Forward()
     pspec = _Forward()
     transfer_function = _Forward()

@@ -156,7 +156,10 @@ def test_a_signal_may_be_a_table_or_a_function_of_mu(cleaned):
         (lambda sky, c, t: c.isel(x=slice(20)).ska.pspec(transfer=t), "another grid"),
         (lambda sky, c, t: c.ska.pspec(transfer=t.assign(n_modes=4)), "n_modes = 4, not 3"),
         (lambda sky, c, t: sky.ska.transfer_function(), "clean the cube first"),
-        (lambda sky, c, t: c.isel(frequency=slice(20)).ska.transfer_function(), "cut after"),
+        (
+            lambda sky, c, t: c.isel(frequency=slice(20)).ska.transfer_function(),
+            "cut or smoothed after",
+        ),
         (lambda sky, c, t: c.ska.transfer_function(n_mocks=0), "1 or more"),
         (lambda sky, c, t: c.ska.transfer_function(signal=lambda k: -k), "not negative"),
         (

@@ -94,11 +94,14 @@ def rfftn(array: Array, *, stack: bool = False) -> Array:
     return out
 
 
-def irfftn(array: np.ndarray, shape: Sequence[int]) -> np.ndarray:
-    """Unnormalised inverse of `rfftn` over the last axes of a host array, which it overwrites."""
+def irfftn(array: Array, shape: Sequence[int]) -> Array:
+    """Unnormalised inverse of `rfftn` over the last axes of an array, which it may overwrite."""
+    axes = tuple(range(array.ndim - len(shape), array.ndim))
+    if not on_host(array):
+        return namespace(array).fft.irfftn(array, tuple(shape), axes, norm="forward")
     return ducc0.fft.c2r(
         array,
-        axes=range(array.ndim - len(shape), array.ndim),
+        axes=axes,
         lastsize=shape[-1],
         forward=False,
         nthreads=thread_count(),

@@ -1,6 +1,7 @@
 """The "solve" of reduce, solve, apply: one call that runs at once or joins a dask graph."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 from uuid import uuid4
 
@@ -39,10 +40,25 @@ def solve(function: Callable[..., Any], *args: Any) -> Solution:
     if not any(map(is_dask_collection, args)):
         with serial_blas():
             return function(*args)
+    return later(function, *args)
+
+
+def later(function: Callable[..., Any], *args: Any) -> Delayed:
+    """``function(*args)`` as one task, even if every argument is in memory."""
     name = solution_name(function)
     references, collections = refer_to(args)
     task = Task(name, as_task, function, *references)
     return Delayed(name, HighLevelGraph.from_collections(name, {name: task}, collections))
+
+
+def shared(value: Any) -> Delayed:
+    """``value`` as one task's result, so that a graph holds it once."""
+    return later(partial(_first, value), None)
+
+
+def made_once(array: da.Array) -> da.Array:
+    """``array``, which `after` keeps from pass to pass because it is costly to make again."""
+    return array.map_blocks(_first, None, name=solution_name(made_once), meta=array._meta)
 
 
 def solve_each(function: Callable[..., Any], items: Sequence[Any], *args: Any) -> list[Solution]:
@@ -116,6 +132,11 @@ def after(ds: xr.Dataset, *solutions: Solution) -> xr.Dataset:
     copies, renamed = _copy_tasks(list(arrays.values()), gate, token)
     layer = f"reread-{token}"
     graph = HighLevelGraph.from_collections(layer, copies, [*arrays.values(), opened])
+    # Otherwise dask fuses a solved array into its first reader, and the copies find it gone.
+    solved = {name for name in graph.layers if name.startswith(_SOLVED)}
+    graph = HighLevelGraph(
+        graph.layers, {**graph.dependencies, layer: graph.dependencies[layer] | solved}
+    )
     return ds.assign(
         {
             name: ds[name].variable.copy(deep=False, data=_aliased(array, renamed, graph, layer))

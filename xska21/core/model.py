@@ -33,6 +33,7 @@ NOUNS: dict[Kind, str] = {
 }
 
 _COMPANIONS = ("WEIGHT", "FLAG")
+_RECORDS = ("cosmology", "projection", "beam_shape")
 _TRAVELLING = ("history", "cleaning", "frame")
 
 
@@ -146,10 +147,26 @@ def good_values(ds: xr.Dataset) -> xr.DataArray:
 
 def ascending(ds: xr.Dataset) -> xr.Dataset:
     """``ds`` with its axes in ascending order; a view where an axis only needs reversing."""
+    return ds.isel(_sorting(ds))
+
+
+def in_order_of(result: xr.Dataset, ds: xr.Dataset) -> xr.Dataset:
+    """``result``, whose axes ascend, with them running as those of ``ds`` do."""
+    back = {k: v if isinstance(v, slice) else v.argsort() for k, v in _sorting(ds).items()}
+    return result.isel(back, missing_dims="ignore")
+
+
+def _sorting(ds: xr.Dataset) -> dict[Hashable, slice | np.ndarray]:
     order: dict[Hashable, slice | np.ndarray] = {}
     for dim in {"frequency", "x", "y", "z", "cell"} & set(ds.dims):
         values = ds["cell_ids" if dim == "cell" else dim].values
         steps = np.diff(values)
         if (steps < 0).any():
             order[dim] = slice(None, None, -1) if (steps < 0).all() else values.argsort()
-    return ds.isel(order)
+    return order
+
+
+def labels_of(ds: xr.Dataset) -> str:
+    """Which step ``ds`` is along the dimensions, and of the tree, that a verb loops over."""
+    scalars = {k: v for k, v in ds.coords.items() if not v.ndim and k not in _RECORDS}
+    return ", ".join(sorted(f"{name}={value.values}" for name, value in scalars.items()))

@@ -74,7 +74,8 @@ def _over_tree(
             key: value[path].to_dataset() if isinstance(value, xr.DataTree) else value
             for key, value in kwargs.items()
         }
-        nodes[path] = call(nodes[path], *args, **options)
+        labelled = nodes[path].assign_coords(tree_node=path)
+        nodes[path] = call(labelled, *args, **options).drop_vars("tree_node", errors="ignore")
     return xr.DataTree.from_dict(nodes, name=tree.name)
 
 
@@ -90,7 +91,7 @@ def _over_extra_dims(
     parts = [
         _over_extra_dims(
             function,
-            ds.isel({dim: index}),
+            ds.isel({dim: index}).assign_coords({} if dim in ds.coords else {dim: index}),
             args,
             {key: _select(key, value, ds, dim, index) for key, value in kwargs.items()},
         )
@@ -99,14 +100,14 @@ def _over_extra_dims(
     shared = [k for k in ds.data_vars if k in parts[0] and dim not in ds[k].dims and k != "FLAG"]
     along = [name for name, values in ds.coords.items() if dim in values.dims]
     joined = xr.concat(
-        [part.drop_vars([*shared, *along], errors="ignore") for part in parts],
+        [part.drop_vars([*shared, *along, dim], errors="ignore") for part in parts],
         dim,
         data_vars="all",
         coords="minimal",
         compat="override",
         join="exact",
     )
-    joined = joined.assign({name: ds[name].variable for name in shared})
+    joined = joined.assign({name: parts[0][name].variable for name in shared})
     kept = [name for name in along if set(ds[name].dims) <= set(joined.dims)]
     joined = joined.assign_coords({name: ds[name].variable for name in kept})
     order = ds[LAYOUTS[cast("Kind", kind_of(ds))][0]].dims

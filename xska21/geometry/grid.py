@@ -53,11 +53,8 @@ class Grid(Protocol):
     def spectra(self, *maps: Array) -> list[np.ndarray]:
         """Tables of (Σ map × mode)² for each stack of maps, and of the cross power of two."""
 
-    def coefficient_multipoles(self) -> np.ndarray:
-        """The multipole of each coefficient that `synthesize` takes."""
-
-    def synthesize(self, coefficients: np.ndarray) -> np.ndarray:
-        """Host maps from complex coefficients whose two parts each have variance C_ℓ."""
+    def locate(self, directions: np.ndarray) -> np.ndarray:
+        """The pixel in each direction; -1 where there is none."""
 
 
 def grid_of(cube: xr.Dataset) -> Grid:

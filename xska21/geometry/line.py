@@ -1,7 +1,7 @@
 """The line of sight: where each channel lies in redshift and comoving distance."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import xarray as xr
@@ -9,6 +9,9 @@ import xarray as xr
 from xska21.core.cosmology import cosmology_of
 from xska21.core.errors import InputError
 from xska21.core.units import REST_FREQUENCY
+
+if TYPE_CHECKING:
+    from astropy.cosmology import FLRW
 
 
 @dataclass(frozen=True)
@@ -30,11 +33,22 @@ class LineOfSight:
                 f"channels reach {frequency.max() / 1e6:g} MHz, above the 21-cm line at "
                 f"{REST_FREQUENCY / 1e6:.1f} MHz; select those below it"
             )
-        cosmology, redshift = cosmology_of(cube), REST_FREQUENCY / frequency - 1
+        return cls.at(frequency, channel_spacing(frequency), cosmology_of(cube))
+
+    @classmethod
+    def at(cls, frequency: np.ndarray, width: np.ndarray, cosmology: "FLRW") -> Self:
+        """The line of sight through ascending channels below the line, ``width`` Hz wide."""
+        redshift = REST_FREQUENCY / frequency - 1
         per_hertz = cosmology.hubble_distance.value * cosmology.inv_efunc(redshift)
         per_hertz *= (1 + redshift) ** 2 / REST_FREQUENCY
         distance = cosmology.comoving_distance(redshift).value
-        return cls(redshift, distance, per_hertz * channel_spacing(frequency))
+        return cls(redshift, distance, per_hertz * width)
+
+    @property
+    def index(self) -> np.ndarray:
+        """Each channel's place among even steps, of which dropped channels would fill the rest."""
+        steps = -2 * np.diff(self.distance) / (self.width[1:] + self.width[:-1])
+        return np.r_[0, np.cumsum(np.maximum(steps.round(), 1))]
 
     @property
     def depth(self) -> float:
@@ -44,6 +58,8 @@ class LineOfSight:
 
 def channel_spacing(frequency: np.ndarray) -> np.ndarray:
     """The band that each ascending channel stands for. Dropped channels leave gaps."""
+    if len(frequency) < 2:
+        raise InputError("the width of a lone channel is not known; give two or more")
     steps = np.diff(frequency)
     multiples = steps / steps.min()
     if np.allclose(multiples, multiples.round(), rtol=0.02):

@@ -74,8 +74,8 @@ class Lattice:
         _, first, ring = np.unique(keys, return_index=True, return_inverse=True)
         self.k_perp = np.sqrt(squares.ravel()[first])
         self._ring = ring.reshape(squares.shape)
-        in_ring = np.bincount(ring.ravel(), np.outer(*map(_mirrors, shape[:2])).ravel())
-        self.count = np.outer(in_ring, _mirrors(shape[2])).ravel()
+        in_ring = np.bincount(ring.ravel(), np.outer(*map(mirror_counts, shape[:2])).ravel())
+        self.count = np.outer(in_ring, mirror_counts(shape[2])).ravel()
 
     def average(self, first: Array, second: Array) -> np.ndarray:
         """Host tables of the mean of Re(first × second*), from real-input FFTs.
@@ -83,8 +83,8 @@ class Lattice:
         The inputs are (batch, x, y, z), with the last axis of more than one cell halved.
         """
         batch, nx, ny, nz = first.shape
-        ring = self._ring[np.ix_(_unsigned(self.shape[0]), _unsigned(self.shape[1])[:ny])]
-        twins = _mirrors(self.shape[1]) if ny < self.shape[1] else np.ones(ny)
+        ring = self._ring[np.ix_(unsigned_index(self.shape[0]), unsigned_index(self.shape[1])[:ny])]
+        twins = mirror_counts(self.shape[1]) if ny < self.shape[1] else np.ones(ny)
         ring, twins = ring.ravel(), np.tile(twins, nx)
         first, second = first.reshape(batch, -1, nz), second.reshape(batch, -1, nz)
         share = twins / np.bincount(ring, twins)[ring]
@@ -108,17 +108,13 @@ class Lattice:
 
     def window_lags(self, tables: np.ndarray) -> np.ndarray:
         """`lags`, times the share of all separations that each stands for."""
-        x, y, z = (_mirrors(size) / size for size in self.shape)
+        x, y, z = (mirror_counts(size) / size for size in self.shape)
         share = (x[:, None, None] * y[:, None] * z).ravel().astype(np.float32)
         return self.lags(tables / self.volume) * share
 
     @cached_property
     def _cosines(self) -> list[np.ndarray]:
-        def matrix(size: int) -> np.ndarray:
-            index = np.arange(size // 2 + 1)
-            return np.cos(2 * np.pi / size * np.outer(index, index)) * _mirrors(size)
-
-        return [matrix(size).astype(np.float32) for size in self.shape]
+        return [cosine_matrix(size).astype(np.float32) for size in self.shape]
 
 
 class Harmonics:
@@ -152,14 +148,20 @@ class Harmonics:
         return np.polynomial.legendre.legvander(np.r_[nodes, 1], len(self.count) - 1), weights / 2
 
 
-def _unsigned(size: int) -> np.ndarray:
+def unsigned_index(size: int) -> np.ndarray:
     """The absolute wavenumber index at each position of an FFT axis."""
     return np.minimum(np.arange(size), size - np.arange(size))
 
 
-def _mirrors(size: int) -> np.ndarray:
+def mirror_counts(size: int) -> np.ndarray:
     """How many positions of an FFT axis share each absolute index."""
-    return np.bincount(_unsigned(size)).astype(np.float64)
+    return np.bincount(unsigned_index(size)).astype(np.float64)
+
+
+def cosine_matrix(size: int) -> np.ndarray:
+    """The Fourier transform of an even sequence, from and to its first half."""
+    index = np.arange(size // 2 + 1)
+    return np.cos(2 * np.pi / size * np.outer(index, index)) * mirror_counts(size)
 
 
 def _sum_rings(

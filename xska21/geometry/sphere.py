@@ -1,5 +1,6 @@
 """HEALPix maps. Spherical harmonics run on the host, in ducc0."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -10,14 +11,35 @@ import xarray as xr
 from xska21.core.backend import Array, to_host
 from xska21.core.errors import InputError
 from xska21.core.threads import thread_count
+from xska21.geometry.frames import FRAMES, to_vectors
 from xska21.geometry.modes import Harmonics, pairs
 
-_FRAMES = {"galactic": ("glon", "glat"), "icrs": ("ra", "dec"), "ecliptic": ("elon", "elat")}
+
+def healpix_base(nside: int) -> Any:
+    """The RING pixels of a sphere."""
+    return ducc0.healpix.Healpix_Base(nside, "RING")
 
 
 def nest_to_ring(nside: int, pixels: np.ndarray) -> np.ndarray:
     """RING numbers of NESTED pixels."""
     return ducc0.healpix.Healpix_Base(nside, "NEST").nest2ring(pixels.astype(np.int64))
+
+
+@dataclass(frozen=True)
+class Rings:
+    """The ``span`` of a sphere's rings that some cells touch, and each cell's slot in them."""
+
+    layout: dict[str, Any]
+    span: slice
+    slots: np.ndarray | slice
+
+    def spread(self, maps: np.ndarray) -> np.ndarray:
+        """Maps of the cells as maps of the rings, zero elsewhere."""
+        if isinstance(self.slots, slice):
+            return maps
+        rings = np.zeros((len(maps), int(self.layout["nphi"].sum())), maps.dtype)
+        rings[:, self.slots] = maps
+        return rings
 
 
 class HealpixGrid:
@@ -34,7 +56,7 @@ class HealpixGrid:
         if attrs.get("indexing_scheme") == "nested":
             self.cells = nest_to_ring(self.nside, self.cells)
         self.shape: tuple[int, ...] = (len(self.cells),)
-        self.frame = _FRAMES.get(cube.attrs.get("frame", ""), ("lon", "lat"))
+        self.frame = FRAMES.get(cube.attrs.get("frame", ""), ("lon", "lat"))
         self.whole_sky = len(self.cells) == 12 * self.nside**2
         self.spacing = float(np.sqrt(np.pi / 3) / self.nside)
         self.highest_multipole = 2.0 * self.nside + 1
@@ -42,7 +64,7 @@ class HealpixGrid:
 
     @property
     def _base(self) -> Any:
-        return ducc0.healpix.Healpix_Base(self.nside, "RING")
+        return healpix_base(self.nside)
 
     @cached_property
     def directions(self) -> np.ndarray:
@@ -61,10 +83,18 @@ class HealpixGrid:
 
     def sample(self, values: np.ndarray, longitude: np.ndarray, latitude: np.ndarray) -> np.ndarray:
         """One map's value at each position in degrees; NaN where it has no cell."""
-        wanted = self._base.ang2pix(np.radians(np.stack([90 - latitude, longitude % 360], axis=-1)))
-        order = self.cells.argsort()
+        found = self.locate(to_vectors(longitude, latitude))
+        return np.where(found >= 0, values[found], np.nan)
+
+    def locate(self, directions: np.ndarray) -> np.ndarray:
+        """The pixel in each direction; -1 where there is none."""
+        wanted, order = self._base.vec2pix(directions), self._order
         found = order[np.searchsorted(self.cells, wanted, sorter=order).clip(max=len(order) - 1)]
-        return np.where(self.cells[found] == wanted, values[found], np.nan)
+        return np.where(self.cells[found] == wanted, found, -1)
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        return self.cells.argsort()
 
     def across(self) -> None:
         """The sphere has no rows."""
@@ -76,7 +106,7 @@ class HealpixGrid:
 
     def spectra(self, *maps: Array) -> list[np.ndarray]:
         """Tables of power for each stack of maps, and of the cross power of two."""
-        multipole = self.coefficient_multipoles().astype(int)
+        multipole = np.triu_indices(len(self.modes.count))[1]
         twins = np.where(np.arange(len(multipole)) < len(self.modes.count), 1.0, 2.0)
 
         def average(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -86,31 +116,18 @@ class HealpixGrid:
         return [average(*pair) for pair in pairs([*map(self._analyse, maps)])]
 
     def _analyse(self, stack: Array) -> np.ndarray:
-        rings, slots, size = self._rings
-        sphere = np.zeros((len(stack), 1, size), stack.dtype)
-        sphere[:, 0, slots] = to_host(stack)
-        return ducc0.sht.adjoint_synthesis(map=sphere, nthreads=thread_count(), **rings)[:, 0]
-
-    def coefficient_multipoles(self) -> np.ndarray:
-        """The multipole of each a_ℓm with m ≥ 0, in healpy's order."""
-        return np.triu_indices(len(self.modes.count))[1].astype(np.float64)
-
-    def synthesize(self, coefficients: np.ndarray) -> np.ndarray:
-        """Maps from coefficients, which are overwritten."""
-        rings, slots, _ = self._rings
-        zonal = len(self.modes.count)
-        coefficients[:, :zonal].imag = 0
-        coefficients[:, zonal:] *= 2**-0.5
-        maps = ducc0.sht.synthesis(alm=coefficients[:, None], nthreads=thread_count(), **rings)
-        return maps[:, 0, slots]
+        options = {"lmax": len(self.modes.count) - 1, "spin": 0, "nthreads": thread_count()}
+        maps = self.rings.spread(to_host(stack))[:, None]
+        return ducc0.sht.adjoint_synthesis(map=maps, **self.rings.layout, **options)[:, 0]
 
     @cached_property
-    def _rings(self) -> tuple[dict[str, Any], np.ndarray, int]:
-        """The transform's arguments for just the rings in use, each cell's slot, and their size."""
+    def rings(self) -> Rings:
+        """The rings in use, which are all that a transform need visit."""
         info = self._base.sht_info()
         starts = info["ringstart"].astype(np.int64)
         first, last = np.searchsorted(starts, [self.cells.min(), self.cells.max()], "right") - 1
-        rings = {key: values[first : last + 1] for key, values in info.items()}
-        rings["ringstart"] = rings["ringstart"] - rings["ringstart"][0]
-        options = {"lmax": len(self.modes.count) - 1, "spin": 0}
-        return rings | options, self.cells - starts[first], int(rings["nphi"].sum())
+        span, slots = slice(first, last + 1), self.cells - starts[first]
+        layout = {key: values[span] for key, values in info.items()}
+        layout["ringstart"] = layout["ringstart"] - layout["ringstart"][0]
+        in_order = np.array_equal(slots, np.arange(layout["nphi"].sum()))
+        return Rings(layout, span, slice(None) if in_order else slots)

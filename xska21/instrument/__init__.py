@@ -1,1 +1,5 @@
-"""Models of the telescope."""
+"""Models of the telescope: its dishes, beam, scanning and systematics."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,5 +1,22 @@
 """Simulated surveys, for which the truth is known."""
 
+from xska21.simulate.boxes import box
+from xska21.simulate.catalogues import galaxies
+from xska21.simulate.cubes import component, sky, survey
 from xska21.simulate.demo import demo_survey
+from xska21.simulate.design import Survey
+from xska21.simulate.presets import PRESETS, preset
+from xska21.simulate.scans import scan
 
-__all__ = ["demo_survey"]
+__all__ = [
+    "PRESETS",
+    "Survey",
+    "box",
+    "component",
+    "demo_survey",
+    "galaxies",
+    "preset",
+    "scan",
+    "sky",
+    "survey",
+]

@@ -1,6 +1,5 @@
 """Models of the sky, for simulation and fitting alike."""
 
-from xska21.sky.hi import HI
-from xska21.sky.matter import growth, linear_power
+import lazy_loader
 
-__all__ = ["HI", "growth", "linear_power"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -3,7 +3,8 @@
 import numpy as np
 import xarray as xr
 
-from xska21.instrument.beam import gaussian_window
+from xska21.geometry.modes import Harmonics
+from xska21.instrument.record import response_of
 from xska21.stats.plan import Plan
 
 _BEAM_CHANNELS = 32
@@ -36,7 +37,7 @@ def contents(fields: list[xr.Dataset], *, less_noise: bool, corrected: bool) -> 
 
 def beam_window(plan: Plan, fields: list[xr.Dataset]) -> np.ndarray:
     """The factor by which the beams damp isotropic power in each bin of each spectrum."""
-    beams = [ds.beam_fwhm.values for ds in (fields[0], fields[-1]) if "beam_fwhm" in ds.coords]
+    beams = [beam for ds in (fields[0], fields[-1]) if (beam := response_of(ds))]
     if not beams:
         spectra = fields[0].sizes["frequency"] if plan.space.per_channel else 1
         return np.tile(1.0 * plan.is_monopole, (spectra, 1))
@@ -45,8 +46,11 @@ def beam_window(plan: Plan, fields: list[xr.Dataset]) -> np.ndarray:
         return np.full(len(plan.bins), np.nan)
     every = 1 if plan.space.per_channel else max(1, len(plan.scale) // _BEAM_CHANNELS)
     channels = slice(every // 2, None, every)
-    multipole = np.outer(plan.scale[channels], plan.modes.k_perp)
-    damping = np.prod([gaussian_window(multipole, beam[channels, None]) for beam in beams], axis=0)
+    k = plan.modes.k_perp
+    k = np.outer(
+        plan.scale[channels], np.sqrt(k * (k + 1)) if isinstance(plan.modes, Harmonics) else k
+    )
+    damping = np.prod([beam[channels].window(k) for beam in beams], axis=0)
     if not plan.space.per_channel:
         damping = damping.mean(axis=0).repeat(len(plan.modes.k_par))
     return np.where(plan.bins.norm > 0, plan.bins.mean(damping), np.nan)

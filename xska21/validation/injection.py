@@ -1,6 +1,5 @@
 """Adding one mock to the data, cleaning again, and measuring what is left of it."""
 
-from functools import partial
 from typing import Any, Literal, cast
 
 import numpy as np
@@ -9,11 +8,12 @@ import xarray as xr
 from xska21.core.backend import Array, beside, namespace, to_host
 from xska21.core.model import as_block, measured
 from xska21.foregrounds.steps import repeat_of, residual_after
+from xska21.geometry.canvas import canvas_of
 from xska21.geometry.grid import Grid
 from xska21.geometry.line import LineOfSight
-from xska21.instrument.beam import gaussian_window
+from xska21.instrument.record import response_of
 from xska21.numerics.random import stream
-from xska21.sky.fields import LightCone
+from xska21.sky.fields import LightCone, Slab
 from xska21.sky.signal import Signal
 from xska21.stats.plan import Plan
 from xska21.stats.setup import Setup
@@ -45,15 +45,15 @@ class Injector:
         self._data += self._values(cleaned.FOREGROUND)
         self._baseline = self._cleaned(self._data)
         self._estimator = setup.estimator(self._plan, cleaned)
-        beam = None
-        if "beam_fwhm" in cleaned.coords:
-            beam = partial(gaussian_window, fwhm=cleaned.beam_fwhm.values[:, None])
-        self._cone = LightCone(cast("Grid", self._plan.grid), LineOfSight.of(cleaned), signal, beam)
+        self._canvas, beam = canvas_of(cast("Grid", self._plan.grid)), response_of(cleaned)
+        cone = LightCone(self._canvas, LineOfSight.of(cleaned), signal)
+        self._signal = Slab(cone, slice(None), None if beam is None else beam.window)
 
     def powers(self, component: Component, seed: int, number: int) -> np.ndarray:
         """P(what survives, mock), P(mock, mock), and the latter before its window is undone."""
-        rng = stream(seed, component, number)
-        mock = self._cone.draw(rng) if component == "signal" else self._noise(rng)
+        key = (seed, component, number)
+        is_signal = component == "signal"
+        mock = self._canvas.read(self._signal.draw(key)) if is_signal else self._noise(stream(*key))
         mock = beside(mock.reshape(self._data.shape), self._data)
         survivor = (self._cleaned(self._data + mock) - self._baseline).astype(np.float32)
         # A refit may judge a few more spectra unfit than the first fit did.
@@ -76,4 +76,4 @@ class Injector:
         if "WEIGHT" in self._cube:
             weight = to_host(as_block(self._cube, self._plan.dims).weights())
             noise /= np.sqrt(np.where(weight > 0, weight / weight.max(), np.inf))
-        return noise * np.float32(self._cone.rms / noise.std())
+        return noise * np.float32(np.sqrt(self._signal.variance.mean()) / noise.std())

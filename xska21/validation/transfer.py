@@ -109,8 +109,8 @@ def _repeatable_steps(cleaned: xr.Dataset) -> list[tuple[Step, dict[str, Any]]]:
     grids = {record["grid"] for record in json.loads(cleaned.attrs["cleaning"])}
     if grids != {grid_fingerprint(cleaned)}:
         raise InputError(
-            "the cube was cut after it was cleaned, so its cleaning cannot be repeated; "
-            "cut it before, or flag the unwanted part"
+            "the cube was cut or smoothed after it was cleaned, so its cleaning cannot be "
+            "repeated; do that before, or flag the unwanted part"
         )
     return recorded_steps(cleaned, "transfer_function")
 

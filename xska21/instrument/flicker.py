@@ -1,0 +1,63 @@
+"""1/f noise: wandering of the gain, correlated in time and along the band.
+
+References
+----------
+Harper et al. (2018), MNRAS 478, 2416.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import ducc0
+import numpy as np
+
+from xska21.core.backend import irfftn
+from xska21.core.options import Model, Number
+from xska21.numerics.random import Key
+from xska21.numerics.sequences import MovingAverage
+
+_WAVES_AT_ONCE = 4096
+
+
+@dataclass(frozen=True)
+class Flicker(Model):
+    """Noise whose spectrum in each channel is (``knee`` / f)^``alpha`` times the white noise's.
+
+    Along the band its power falls as τ^(-(1 - β) / β) with the delay τ, and levels off below
+    half a cycle across the band.
+
+    Parameters
+    ----------
+    knee
+        In Hz, for one channel.
+    alpha
+        The slope in time.
+    beta
+        1 for independent channels; toward 0, they all move together.
+    """
+
+    knee: Annotated[float, Number("Hz", above=0)] = 0.01
+    alpha: Annotated[float, Number(above=0, most=4)] = 1.0
+    beta: Annotated[float, Number(least=0.05, most=1)] = 0.25
+
+    def draw(
+        self, key: Key, steps: np.ndarray, interval: float, channels: np.ndarray, band: int
+    ) -> np.ndarray:
+        """(time, channel), in units of the white noise's rms.
+
+        ``steps`` counts intervals from the start of a pass, and ``channels`` count from the
+        first of a ``band`` of so many.
+        """
+        # Over twice the length of the pass, so that its end is not tied to its start.
+        period = ducc0.fft.good_size(2 * int(steps[-1]) + 2, True)
+        average = MovingAverage([band / 8] if self.beta < 1 else [])
+        power = (1 + (average.theta * band / np.pi) ** 4) ** ((self.beta - 1) / (4 * self.beta))
+        root = np.sqrt(power / (power @ average.weight))
+        kernel = average.kernels(channels, np.tile(root, (len(channels), 1, 1)))[:, 0]
+        frequency = np.fft.rfftfreq(period, interval)
+        waves = np.empty((len(channels), len(frequency)), np.complex64)
+        for start in range(0, len(frequency), _WAVES_AT_ONCE):
+            part = waves[:, start : start + _WAVES_AT_ONCE].view(np.float32)
+            part[:] = kernel @ np.concatenate(average.noise((*key, start), channels, part.shape[1]))
+        amplitude = np.r_[0, (self.knee / frequency[1:]) ** (self.alpha / 2)] / np.sqrt(2 * period)
+        return irfftn(waves * amplitude.astype(np.float32), [period]).take(steps, axis=1).T

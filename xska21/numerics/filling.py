@@ -1,0 +1,55 @@
+"""The bright, smooth part of each spectrum of a cube, continued across its gaps."""
+
+import numpy as np
+import xarray as xr
+from dask.base import is_dask_collection
+
+from xska21.core.backend import Array, beside, namespace
+from xska21.core.block import Block
+from xska21.core.graph import solve
+from xska21.core.model import good_values
+from xska21.core.spectra import map_spectra
+from xska21.numerics.lowrank import fit_low_rank
+from xska21.numerics.projection import SpectralModel, fit_spectra, normal_matrices
+from xska21.numerics.sampling import sample_spectra
+
+_FEWEST_CHANNELS = 4
+# A spectrum is dropped if its continuation has this many times the variance of the noise.
+_MOST_VARIANCE = 4.0
+
+
+def with_bright_part(cube: xr.Dataset) -> xr.Dataset:
+    """``SKY`` with NaN where it is missing; and ``BRIGHT``, if gaps may vary along the band."""
+    good = good_values(cube)
+    if not is_dask_collection(cube):
+        table = good.transpose("frequency", ...).data.reshape(cube.sizes["frequency"], -1)
+        if table.all():
+            return cube[["SKY"]]
+        if table.sum() == table.any(axis=0).sum() * table.any(axis=1).sum():
+            return cube[["SKY"]].where(good)
+    if cube.sizes["frequency"] < _FEWEST_CHANNELS:
+        return cube[["SKY"]].where(good)
+    outputs = {"SKY": cube.SKY.dtype, "BRIGHT": np.dtype(float)}
+    model = solve(_model, sample_spectra(cube))
+    return map_spectra(cube, _continue, model, outputs=outputs)[[*outputs]]
+
+
+def _model(sample: Block) -> SpectralModel:
+    return fit_low_rank(sample).model
+
+
+def _continue(block: Block, model: SpectralModel, values: Array, bright: Array) -> None:
+    xp, fit = namespace(block.values), fit_spectra(block, model)
+    basis = beside(model.basis, block.values)
+    covered = np.where(model.channel_weight > 0, model.mean, np.nan)
+    values[...] = xp.where(block.good(), block.values, np.nan)
+    bright[...] = basis @ fit.amplitudes + beside(covered, basis)[:, None]
+    if fit.good is None:
+        return
+    sound = fit.good.any(axis=0)
+    if model.rank:
+        normal = normal_matrices(basis, fit.weight / fit.pixel_weight)
+        variance = xp.trace(xp.linalg.inv(normal), axis1=1, axis2=2) / len(basis)
+        sound &= (variance > 0) & (variance < _MOST_VARIANCE)
+    for output in (values, bright):
+        output[...] = xp.where(sound, output, np.nan)

@@ -1,0 +1,14 @@
+from .foregrounds import CMB as CMB
+from .foregrounds import DiffuseForeground as DiffuseForeground
+from .foregrounds import DiffuseSources as DiffuseSources
+from .foregrounds import ExtragalacticFreeFree as ExtragalacticFreeFree
+from .foregrounds import GalacticFreeFree as GalacticFreeFree
+from .foregrounds import Synchrotron as Synchrotron
+from .halos import Halos as Halos
+from .hi import HI as HI
+from .leakage import Leakage as Leakage
+from .matter import growth as growth
+from .matter import linear_power as linear_power
+from .scene import Component as Component
+from .sources import PointSources as PointSources
+from .template import SynchrotronTemplate as SynchrotronTemplate
