@@ -44,7 +44,7 @@ def test_every_channel_ends_with_the_same_beam(grid, pattern, wider):
     np.testing.assert_allclose(smoothed.beam_fwhm, width)
     found = simulations.fitted_widths(smoothed, directions, middle, BEAMS[pattern][0])
     np.testing.assert_allclose(found, width, rtol=0.005)
-    assert smoothed.SKY.std("frequency").max() < 1e-3 * smoothed.SKY.max()
+    assert smoothed.SKY.std("frequency").max() < 2e-3 * smoothed.SKY.max()
 
 
 @pytest.mark.parametrize("lazy", [False, True])

@@ -166,7 +166,7 @@ def test_a_signal_may_be_a_table_or_a_function_of_mu(cleaned):
             lambda sky, c, t: (
                 sky.assign_coords(frequency=sky.frequency / 7).ska.clean().ska.transfer_function()
             ),
-            "give signal=",
+            "ends at z = 6",
         ),
     ],
 )

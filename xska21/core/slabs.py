@@ -1,4 +1,4 @@
-"""Work on slabs of whole maps, which beams need, and arrays that are made tile by tile.
+"""Work on slabs of whole maps, which beams and simulations need.
 
 The size of a slab depends on the size of a map alone. So memory does not grow with the number
 of channels, and what is made does not depend on the chunks that a user asks for.
@@ -12,7 +12,6 @@ from uuid import uuid4
 import dask.array as da
 import numpy as np
 from dask.utils import funcname
-from numpy.typing import DTypeLike
 
 from xska21.core.backend import Array, namespace
 from xska21.core.graph import Solution, computed, solution_name
@@ -37,42 +36,34 @@ def runs_of(sizes: Sequence[int]) -> list[slice]:
     return [slice(stop - size, stop) for size, stop in zip(sizes, stops, strict=True)]
 
 
-def from_tiles(
+def from_slabs(
     function: Callable[..., np.ndarray],
-    chunks: Sequence[Sequence[int]],
+    sizes: tuple[int, ...],
+    shape: tuple[int, ...],
     *solutions: Solution,
-    whole: Sequence[int] = (),
-    dtype: DTypeLike = float,
 ) -> da.Array:
-    """A lazy host array whose tiles are ``function(*slices, *solutions)``.
-
-    There is a slice for each axis of ``chunks``; further axes, of sizes ``whole``, are not cut.
-    """
-    axes = range(len(chunks) + len(whole))
-    numbers = [(da.arange(len(sizes), chunks=1), (axis,)) for axis, sizes in enumerate(chunks)]
+    """A lazy float64 cube of maps of ``shape``, made by ``function(channels, *solutions)``."""
+    axes = tuple(range(1 + len(shape)))
     return da.blockwise(
-        partial(_make_tile, function, [runs_of(sizes) for sizes in chunks], whole, dtype),
-        tuple(axes),
-        *(part for pair in numbers for part in pair),
+        partial(_make_slab, function, shape),
+        axes,
+        da.arange(sum(sizes), chunks=(sizes,)),
+        (0,),
         *(part for solution in solutions for part in (solution, None)),
         name=f"{funcname(function).strip('_')}-{uuid4().hex}",
-        new_axes=dict(zip(axes[len(chunks) :], whole, strict=True)),
-        adjust_chunks=dict(enumerate(map(tuple, chunks))),
-        align_arrays=False,
-        meta=np.empty((0,) * len(axes), dtype),
+        new_axes=dict(enumerate(shape, start=1)),
+        meta=np.empty((0,) * len(axes)),
     )
 
 
-def _make_tile(
-    function: Callable[..., np.ndarray],
-    runs: list[list[slice]],
-    whole: Sequence[int],
-    dtype: DTypeLike,
-    *args: Any,
+def _make_slab(
+    function: Callable[..., np.ndarray], shape: tuple[int, ...], index: np.ndarray, *solutions: Any
 ) -> np.ndarray:
-    slices = [axis[number[0]] for axis, number in zip(runs, args, strict=False)]
-    tile = as_task(function, *slices, *args[len(runs) :]).astype(dtype, copy=False)
-    return tile.reshape(*(run.stop - run.start for run in slices), *whole)
+    return as_task(function, _run(index), *solutions).astype(float, copy=False).reshape(-1, *shape)
+
+
+def _run(index: np.ndarray) -> slice:
+    return slice(int(index[0]), int(index[-1]) + 1)
 
 
 def map_slabs(
@@ -101,7 +92,7 @@ def map_slabs(
 
 def _map_slab(function: Callable[..., Array], count: int, index: np.ndarray, *args: Any) -> Array:
     slabs = [slab.reshape(len(index), -1) for slab in args[:count]]
-    result = as_task(function, slice(int(index[0]), int(index[-1]) + 1), *args[count:], *slabs)
+    result = as_task(function, _run(index), *args[count:], *slabs)
     return result.astype(args[0].dtype, copy=False).reshape(args[0].shape)
 
 

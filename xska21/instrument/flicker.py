@@ -43,7 +43,7 @@ class Flicker(Model):
     def draw(
         self, key: Key, steps: np.ndarray, interval: float, channels: np.ndarray, band: int
     ) -> np.ndarray:
-        """(time, channel), in units of the white noise's rms.
+        """(channel, time), in units of the white noise's rms.
 
         ``steps`` counts intervals from the start of a pass, and ``channels`` count from the
         first of a ``band`` of so many.
@@ -60,4 +60,4 @@ class Flicker(Model):
             part = waves[:, start : start + _WAVES_AT_ONCE].view(np.float32)
             part[:] = kernel @ np.concatenate(average.noise((*key, start), channels, part.shape[1]))
         amplitude = np.r_[0, (self.knee / frequency[1:]) ** (self.alpha / 2)] / np.sqrt(2 * period)
-        return irfftn(waves * amplitude.astype(np.float32), [period]).take(steps, axis=1).T
+        return irfftn(waves * amplitude.astype(np.float32), [period]).take(steps, axis=1)

@@ -1,13 +1,22 @@
 """Interference from the ground: lines and bursts that reach every dish through its sidelobes."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.random import Generator
 
 from xska21.core.options import Model, Size
 from xska21.numerics.random import Key, stream
+
+
+@dataclass(frozen=True)
+class Event:
+    """At each of its ``samples``, a transmitter fills the channels from ``low`` up to ``high``."""
+
+    samples: slice
+    low: np.ndarray
+    high: np.ndarray
+    #: Over the radiometer noise.
+    brightness: float
 
 
 @dataclass(frozen=True)
@@ -22,19 +31,27 @@ class _Kind:
     share: tuple[float, float] | None = None
     drift: tuple[float, float] | None = None
 
-    def event(
-        self, rng: Generator, start: float, time: np.ndarray, channels: int, own: Generator
-    ) -> "Event":
-        """One event of this kind. Only its brightness comes from a dish's ``own`` draws."""
-        length = _draw(rng, self.seconds)
-        width = _draw(rng, self.share) * channels if self.share else _draw(rng, self.channels)
-        rate = channels * _draw(rng, self.drift) * rng.choice([-1, 1]) / length if self.drift else 0
+    def events(
+        self, rate: float, key: Key, dish: int, time: np.ndarray, channels: int
+    ) -> list[Event]:
+        """Those of this kind. Only their brightness differs from dish to dish."""
+        rng, earliest = stream(*key), time[0] - self.seconds[1]
+        count = rng.poisson(rate * (time[-1] - earliest) / 3600)
+        start, length = rng.uniform(earliest, time[-1], count), _draw(rng, self.seconds, count)
+        place, sign = channels * rng.random(count), rng.choice([-1, 1], count)
+        width = _draw(rng, self.share or self.channels, count) * (channels if self.share else 1)
+        speed = channels * _draw(rng, self.drift, count) * sign / length if self.drift else 0 * sign
         # A drifting line fills every channel that it crosses within a sample.
-        width += abs(rate) * np.diff(time).min(initial=length)
-        samples = np.arange(*np.searchsorted(time, [start, start + length]))
-        low = np.round(channels * rng.random() + rate * (time[samples] - start) - width / 2)
-        edges = np.clip([low, low + max(1, round(width))], 0, channels).astype(int)
-        return Event(samples, edges[0], edges[1], _draw(own, self.brightness))
+        width += np.abs(speed) * np.diff(time).min(initial=self.seconds[0])
+        brightness = _draw(stream(*key, dish), self.brightness, count)
+        first, last = np.searchsorted(time, [start, start + length])
+        events = []
+        for n in np.flatnonzero(last > first):
+            samples = slice(first[n], last[n])
+            low = np.round(place[n] + speed[n] * (time[samples] - start[n]) - width[n] / 2)
+            edges = np.clip([low, low + max(1, round(width[n]))], 0, channels).astype(int)
+            events.append(Event(samples, edges[0], edges[1], brightness[n]))
+        return events
 
 
 _KINDS = {
@@ -43,17 +60,6 @@ _KINDS = {
     "drifting": _Kind((10, 1e3), (60, 600), channels=(1, 2), drift=(0.05, 0.5)),
     "faint": _Kind((1, 3), (600, 3600)),
 }
-
-
-@dataclass(frozen=True)
-class Event:
-    """At each of its ``samples``, a transmitter fills the channels from ``low`` up to ``high``."""
-
-    samples: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-    #: Over the radiometer noise.
-    brightness: float
 
 
 @dataclass(frozen=True)
@@ -77,28 +83,30 @@ class Interference(Model):
     drifting: Size = 6.0
     faint: Size = 6.0
 
-    def events(self, key: Key, dish: int, time: np.ndarray, channels: int) -> Iterator[Event]:
+    def events(self, key: Key, dish: int, time: np.ndarray, channels: int) -> list[Event]:
         """Those that one dish sees during a pass."""
-        for name, kind in _KINDS.items():
-            rng, own = stream(*key, name), stream(*key, name, dish)
-            earliest = time[0] - kind.seconds[1]
-            for _ in range(rng.poisson(getattr(self, name) * (time[-1] - earliest) / 3600)):
-                yield kind.event(rng, rng.uniform(earliest, time[-1]), time, channels, own)
+        return [
+            event
+            for name, kind in _KINDS.items()
+            for event in kind.events(getattr(self, name), (*key, name), dish, time, channels)
+        ]
 
 
-def _draw(rng: Generator, limits: tuple[float, float]) -> float:
-    return float(limits[0] * (limits[1] / limits[0]) ** rng.random())
+def _draw(rng: np.random.Generator, limits: tuple[float, float], count: int) -> np.ndarray:
+    return limits[0] * (limits[1] / limits[0]) ** rng.random(count)
 
 
 def painted(events: list[Event], samples: int, channels: slice) -> np.ndarray:
-    """(time, channel): the brightness of ``events`` over the radiometer noise."""
-    total = np.zeros((samples, channels.stop - channels.start))
+    """(channel, time): the brightness of ``events`` over the radiometer noise."""
+    total = np.zeros((channels.stop - channels.start, samples))
     for event in events:
-        if len(event.samples):
-            first = max(channels.start, event.low.min())
-            index = np.arange(first, min(channels.stop, event.high.max()))
-            lit = (index >= event.low[:, None]) & (index < event.high[:, None])
-            total[event.samples[:, None], index - channels.start] += event.brightness * lit
+        first, last = max(channels.start, event.low.min()), min(channels.stop, event.high.max())
+        if first < last:
+            index = np.arange(first, last)[:, None]
+            rows = slice(first - channels.start, last - channels.start)
+            total[rows, event.samples] += event.brightness * (
+                (index >= event.low) & (index < event.high)
+            )
     return total
 
 

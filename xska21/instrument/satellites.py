@@ -16,6 +16,7 @@ from xska21.instrument.response import Response
 _EARTH_RADIUS, _EARTH_GM = 6371.0, 398600.4  # km, km³/s²
 _BOLTZMANN = 1.380649e-23
 _FINEST_DETAIL = 0.25e6
+_ENVELOPE_POINTS = 512
 
 
 @dataclass(frozen=True)
@@ -90,16 +91,30 @@ class Satellites(Model):
         return found
 
     def temperature(
-        self, sightings: list[Sighting], samples: int, beam: Response, width: np.ndarray
+        self,
+        sightings: list[Sighting],
+        samples: int,
+        beam: Response,
+        width: np.ndarray,
+        faintest: np.ndarray,
     ) -> np.ndarray:
-        """(time, channel): the antenna temperature in channels ``width`` wide."""
-        total = np.zeros((samples, len(width)))
+        """(channel, time): the antenna temperature in channels ``width`` wide.
+
+        Sidelobes are followed for as long as they are brighter than ``faintest`` in some channel.
+        """
+        total = np.zeros((len(width), samples))
+        angles = np.linspace(0, REACH * beam.widths.max(), _ENVELOPE_POINTS)
+        envelope = np.maximum(*(beam.profile(angles, np.array(turn)) for turn in (0, np.pi / 2)))
         for name, system in _SYSTEMS.items():
             # Each linear polarisation gets half of a circular wave.
-            level = 4 * np.pi * self._density(system, beam.frequency, width) / (2 * _BOLTZMANN)
+            level = (
+                4 * np.pi * self._density(system, beam.frequency, width)[:, None] / (2 * _BOLTZMANN)
+            )
+            widest = angles[(level * envelope > faintest[:, None]).any(axis=0)].max(initial=-1)
             for seen in (sighting for sighting in sightings if sighting.system == name):
-                turn = np.zeros(1) if beam.is_round else seen.turn
-                total[seen.samples] += beam.profile(seen.angle, turn).T * level
+                if (near := seen.angle <= widest).any():
+                    turn = np.zeros(1) if beam.is_round else seen.turn[near]
+                    total[:, seen.samples[near]] += beam.profile(seen.angle[near], turn) * level
         return total
 
     def _density(self, system: _System, frequency: np.ndarray, width: np.ndarray) -> np.ndarray:

@@ -68,10 +68,10 @@ class StandingWaves(Model):
     sag: Annotated[float, Number("m")] = 0.02
 
     def gain(self, key: Key, frequency: np.ndarray, elevation: np.ndarray) -> np.ndarray:
-        """The factor, as (time, channel); one row serves a constant elevation."""
+        """The factor, as (channel, time); one column serves a constant elevation."""
         elevation = elevation if np.ptp(elevation) > 1e-6 else elevation[:1]
         delay = 1 / self.period + 2 * self.sag * np.sin(np.radians(elevation)) / SPEED_OF_LIGHT
-        cycles = np.outer(delay, frequency) + stream(*key).random()
+        cycles = np.outer(frequency, delay) + stream(*key).random()
         return 1 + self.amplitude * np.cos(2 * np.pi * cycles)
 
 
@@ -108,10 +108,10 @@ class GroundPickup(Model):
     index: Real = -0.5
 
     def factor(self, azimuth: np.ndarray, elevation: np.ndarray, frequency: np.ndarray) -> Any:
-        """(time, channel)."""
+        """(channel, time)."""
         tilt = np.exp(self.slope * (np.cos(np.radians(elevation)) - np.sqrt(0.5)))
         around = 1 + self.skyline * np.cos(np.radians(azimuth))
-        return np.outer(tilt * around, (frequency / 1e9) ** self.index)
+        return np.outer((frequency / 1e9) ** self.index, tilt * around)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from xska21.core.backend import Array, beside, dataset_to_host
 from xska21.core.errors import InputError
 from xska21.core.graph import later, solve
 from xska21.core.model import CUBES, ascending, in_order_of, labels_of
-from xska21.core.slabs import from_tiles, slab_sizes
+from xska21.core.slabs import from_slabs, slab_sizes
 from xska21.core.units import label, unit_of, whole_number
 from xska21.core.verb import verb
 from xska21.geometry.canvas import Harmonic, surface_for
@@ -30,8 +30,8 @@ from xska21.numerics.random import Key
 from xska21.simulate.design import GRID_OPTIONS, SKY_PARTS, Survey
 from xska21.simulate.noise import Radiometer
 from xska21.simulate.presets import PRESETS, preset
-from xska21.simulate.receiver import Receiver
-from xska21.simulate.recording import SkySource, record
+from xska21.simulate.receiver import Optics, Receiver
+from xska21.simulate.recording import record
 from xska21.simulate.scans import pass_count, split_effects
 from xska21.simulate.timeline import Timeline
 
@@ -146,7 +146,7 @@ class _Observation:
     def _maps(self, function: Any, coverage: Any) -> xr.Variable:
         sky, shape = self._sky.SKY, self._grid.shape
         if self._lazy:
-            maps = from_tiles(function, [self._slabs], coverage, whole=shape)
+            maps = from_slabs(function, self._slabs, shape, coverage)
         else:
             maps = function(slice(0, len(self._frequency)), coverage).reshape(-1, *shape)
         variable = xr.Variable(("frequency", *self._grid.dims), beside(maps, sky.data))
@@ -157,10 +157,10 @@ class _Observation:
         line = Timeline.of(self._schedule, passes, self._frequency, self._slabs)
         scale, chunks = self._unit.to(u.K), (self._slabs, *self._grid.shape)
         maps = maps_of(dataset_to_host(self._sky), self._grid)
-        blocks = [da.asarray(m * scale).rechunk(chunks).to_delayed().ravel() for m in maps]
-        slabs = [later(_flattened, *slab) for slab in zip(*blocks, strict=True)]
-        source = SkySource(self._grid, self._surface, partial(_see, self._grid), slabs)
-        ds = record(Receiver(line, effects, self._key), source, noise)
+        blocks = [da.asarray(m * scale).rechunk(chunks).to_delayed(False).ravel() for m in maps]
+        optics = Optics(self._grid, self._surface, partial(_see, self._grid))
+        receiver = Receiver(line, optics, effects, noise, self._key)
+        ds = record(receiver, _flattened, list(zip(*blocks, strict=True)))
         scalars = {k: v.variable for k, v in self._sky.coords.items() if not v.ndim}
         ds = ds.assign_coords({k: v for k, v in scalars.items() if k != "projection"})
         ds = ds if self._lazy else ds.compute()
@@ -190,7 +190,7 @@ def _blank(channels: slice, coverage: Coverage) -> np.ndarray:
     return np.tile(coverage.blank, (channels.stop - channels.start, 1))
 
 
-def _flattened(*maps: np.ndarray) -> list[np.ndarray]:
+def _flattened(_: slice, *maps: np.ndarray) -> list[np.ndarray]:
     return [slab.reshape(len(slab), -1) for slab in maps]
 
 

@@ -1,153 +1,129 @@
-"""The lazy arrays of a scan: d = g T (1 + 1/f noise + radiometer noise), term by term."""
+"""The graph of a simulated scan, and its labels.
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+Tasks are shared only between the dishes of one pass and one slab. Were a slab of sky shared by
+all passes, dask would hold every slab at once; so it is made again for each.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
+from uuid import uuid4
 
 import dask.array as da
 import numpy as np
 import xarray as xr
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task, TaskRef
 
 from xska21.core import constructors
-from xska21.core.graph import Solution, shared
+from xska21.core.errors import InputError
+from xska21.core.graph import Solution, refer_to, shared
 from xska21.core.model import LAYOUTS
-from xska21.core.slabs import runs_of
-from xska21.geometry.canvas import Harmonic
-from xska21.geometry.grid import Grid
-from xska21.instrument.convolution import View, Windows
-from xska21.simulate.receiver import Receiver
-from xska21.simulate.stage import stacked
+from xska21.core.threads import as_task
+from xska21.simulate.receiver import Receiver, Tile
 
-#: Interference is in the truth mask where it exceeds this many times the radiometer noise.
-MASK_LEVEL = 0.5
-
+_MOST_TILES = 2**20
 _DIMS = LAYOUTS["scan"][1]
 
 
-@dataclass(frozen=True)
-class SkySource:
-    """A sky: one lazy object for each slab of channels, and the way for a beam to ``see`` it."""
-
-    grid: Grid
-    surface: Harmonic
-    see: Callable[[Harmonic, Any, Windows, View], np.ndarray]
-    slabs: list[Solution]
-
-
-def record(receiver: Receiver, sky: SkySource, noise: bool) -> xr.Dataset:
-    """The scan that ``receiver`` makes of ``sky``, with all of its truth."""
-    line, terms = receiver.line, _Terms(receiver)
-    weight = line.schedule.telescope.weights(line.frequency) > 0
-    rms = np.where(weight, line.system_temperature * line.relative_noise, np.inf)[line.designs]
-    parts = {"sky": terms.sky(sky)} | terms.temperatures()
-    total = _sum(*parts.values())
-    zero = da.zeros_like(total)
-    interference = _sum(zero, *(parts[name] for name in ("rfi", "satellites") if name in parts))
-    gain, wobbles = terms.gain(total, parts), terms.wobbles(noise)
-    signal = total * gain
-    parts |= {name: signal * wobble for name, wobble in wobbles.items()}
-    spectrum = signal * _sum(1, *wobbles.values())
-    ds = constructors.scan(spectrum, frequency=line.frequency, weight=rms**-2, **line.pointing())
+def record(
+    receiver: Receiver, slab_of: Callable[..., Any], inputs: Sequence[Sequence[Solution]]
+) -> xr.Dataset:
+    """The scan, with all of its truth. Slab n of its sky is ``slab_of(channels, *inputs[n])``."""
+    line, names = receiver.line, receiver.names()
     diode = xr.Variable("time", receiver.firing(slice(None)), {"units": "1"})
-    return (
-        ds.assign(
-            COMPONENTS=stacked(parts, _DIMS),
-            GAIN=(_DIMS, gain, {"units": "1"}),
-            RFI_MASK=(_DIMS, interference > MASK_LEVEL * rms, {"units": "1"}),
-        )
-        .assign_coords(line.coords() | {"noise_diode": diode})
-        .assign_attrs(_facts(receiver))
+    output = _Tiles(receiver, slab_of, inputs).output
+    weight = np.nan_to_num([line.rms(dish) ** -2 for dish in range(len(line.designs))])
+    ds = constructors.scan(
+        output(Tile.spectrum, float), frequency=line.frequency, weight=weight, **line.pointing()
     )
+    ds = ds.assign(
+        COMPONENTS=(
+            ("component", *_DIMS),
+            output(Tile.components, float, len(names)),
+            {"units": "K"},
+        ),
+        GAIN=(_DIMS, output(Tile.gain, float), {"units": "1"}),
+        RFI_MASK=(_DIMS, output(Tile.mask, bool), {"units": "1"}),
+    )
+    ds = ds.assign_coords(
+        line.coords() | {"noise_diode": diode, "component": np.array(names, object)}
+    )
+    ds.attrs = {
+        "telescope": line.schedule.telescope.name,
+        "integration_time": line.schedule.interval,
+    }
+    if receiver.effects.diode:
+        ds.attrs["diode_temperature"] = receiver.effects.diode.temperature
+    return ds
 
 
-def _facts(receiver: Receiver) -> dict[str, Any]:
-    schedule, diode = receiver.line.schedule, receiver.effects.diode
-    facts = {"telescope": schedule.telescope.name, "integration_time": schedule.interval}
-    return facts | ({"diode_temperature": diode.temperature} if diode else {})
+class _Tiles:
+    """The tasks that make a `Tile` for each pass, dish and slab."""
 
+    def __init__(
+        self, receiver: Receiver, slab_of: Callable[..., Any], inputs: Sequence[Sequence[Solution]]
+    ) -> None:
+        line = self._line = receiver.line
+        self._counts = len(line.passes), len(line.designs), len(line.slabs)
+        if (count := np.prod(self._counts)) > _MOST_TILES:
+            raise InputError(
+                f"the scan needs {count:,} tiles, over the limit of {_MOST_TILES:,}; "
+                "simulate fewer passes, dishes or channels at a time"
+            )
+        self._token = uuid4().hex
+        self._tasks: dict[Any, Any] = {}
+        (made,), collections = refer_to([shared(receiver)])
+        skies = [refer_to(slab) for slab in inputs]
+        for number in range(len(line.passes)):
+            one_pass = self._add("pass", (number,), Receiver.one_pass, made, number)
+            for n, channels in enumerate(line.slabs):
+                sky = self._add("sky", (number, n), slab_of, channels, *skies[n][0])
+                pickups = [
+                    self._add(
+                        "pickup",
+                        (number, dish, n),
+                        Receiver.pickup,
+                        made,
+                        one_pass,
+                        dish,
+                        channels,
+                        sky,
+                    )
+                    for dish in line.beams.tolist()
+                ]
+                for dish in range(len(line.designs)):
+                    pickup = pickups[line.beam_of(dish)]
+                    self._add(
+                        "tile",
+                        (number, dish, n),
+                        Receiver.tile,
+                        made,
+                        one_pass,
+                        dish,
+                        channels,
+                        pickup,
+                    )
+        collections += [item for _, items in skies for item in items]
+        self._name = f"tile-{self._token}"
+        self._graph = HighLevelGraph.from_collections(self._name, self._tasks, collections)
 
-def _sum(first: Any, *others: Any) -> Any:
-    return sum(others, first)
+    def _add(self, step: str, index: tuple[int, ...], *call: Any) -> TaskRef:
+        key: Any = (f"{step}-{self._token}", *index)
+        self._tasks[key] = Task(key, as_task, *call)
+        return TaskRef(key)
 
-
-class _Terms:
-    """Each of a `Receiver`'s kernels as a lazy array."""
-
-    def __init__(self, receiver: Receiver) -> None:
-        self._line, self._effects, self._shared = receiver.line, receiver.effects, shared(receiver)
-        self._beams = len(receiver.line.beams)
-
-    def _by_dish(self, kernel: Callable[..., np.ndarray], **options: Any) -> da.Array:
-        return self._line.tiles(partial(_call, kernel), self._shared, **options)
-
-    def _by_beam(self, kernel: Callable[..., np.ndarray], **options: Any) -> da.Array:
-        return self._line.for_every_dish(self._by_dish(kernel, count=self._beams, **options))
-
-    def sky(self, source: SkySource) -> da.Array:
-        """What each dish's beam sees."""
-        seer = shared(SkySource(source.grid, source.surface, source.see, []))
-        tiles = partial(self._line.tiles, count=self._beams)
-        parts = [
-            tiles(partial(_sky, run), self._shared, seer, slab, slabs=(run.stop - run.start,))
-            for run, slab in zip(runs_of(self._line.slabs), source.slabs, strict=True)
-        ]
-        return self._line.for_every_dish(da.concatenate(parts, axis=2))
-
-    def temperatures(self) -> dict[str, da.Array]:
-        """All that adds to the sky."""
-        parts = {
-            "receiver": self._by_dish(Receiver.receiver),
-            "ground": self._by_beam(Receiver.ground),
-        }
-        if self._effects.diode:
-            parts["diode"] = self._by_dish(Receiver.diode)
-        if self._effects.rfi:
-            parts["rfi"] = self._by_dish(Receiver.rfi)
-        if self._effects.satellites:
-            parts["satellites"] = self._by_beam(Receiver.satellites)
-        return parts
-
-    def gain(self, total: da.Array, parts: dict[str, da.Array]) -> da.Array:
-        """The gain. What it does to ``total`` is added to ``parts``."""
-        gain, effects = self._by_dish(Receiver.gain), self._effects
-        if effects.gain_drift or effects.bandpass or effects.standing_waves:
-            parts["gain_error"] = total * (gain - 1)
-        if not effects.nonlinearity:
-            return gain
-        whole = {"slabs": (1,)}
-        load = self._by_beam(Receiver.shared_load, **whole) + self._by_dish(
-            Receiver.own_load, **whole
+    def output(self, method: Callable[[Tile], np.ndarray], dtype: type, *stacked: int) -> da.Array:
+        """The array of which ``method`` gives each tile, with any ``stacked`` axis first."""
+        name = f"{method.__name__}-{self._token}"
+        tasks: dict[Any, Any] = {}
+        for index in itertools.product(*map(range, self._counts)):
+            key = (name, *(0,) * len(stacked), *index)
+            tasks[key] = Task(key, method, TaskRef((self._name, *index)))
+        layers, dependencies = self._graph.layers, self._graph.dependencies
+        graph = HighLevelGraph({**layers, name: tasks}, {**dependencies, name: {self._name}})
+        time, band = (
+            [r.stop - r.start for r in runs] for runs in (self._line.passes, self._line.slabs)
         )
-        compression = effects.nonlinearity.gain(load)
-        parts["nonlinearity"] = total * gain * (compression - 1)
-        return gain * compression
-
-    def wobbles(self, noise: bool) -> dict[str, da.Array]:
-        """The noises, as shares of the signal."""
-        kernels = {
-            "flicker": self._effects.flicker and Receiver.flicker,
-            "noise": noise and Receiver.noise,
-        }
-        return {name: self._by_dish(kernel) for name, kernel in kernels.items() if kernel}
-
-
-def _call(
-    kernel: Callable[..., np.ndarray], samples: slice, dishes: slice, channels: slice, receiver: Any
-) -> np.ndarray:
-    return kernel(receiver, samples, dishes, channels)
-
-
-def _sky(
-    channels: slice,
-    samples: slice,
-    beams: slice,
-    _: slice,
-    receiver: Receiver,
-    source: SkySource,
-    slab: Any,
-) -> np.ndarray:
-    line, surface = receiver.line, source.surface
-    view = View.along(surface, *line.schedule.aims(line.track[samples], source.grid))
-    windows = line.response(beams.start, channels).windows(surface.wavenumber)
-    return np.ascontiguousarray(source.see(surface, slab, windows, view).T)
+        chunks = (*((size,) for size in stacked), tuple(time), (1,) * self._counts[1], tuple(band))
+        return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))

@@ -6,16 +6,14 @@ import numpy as np
 import xarray as xr
 
 from xska21.core.errors import InputError
-from xska21.core.graph import later
 from xska21.core.options import field_names, options_for, require_known
 from xska21.core.provenance import with_history
-from xska21.core.slabs import runs_of
 from xska21.core.units import whole_number
 from xska21.instrument.convolution import through_beam
 from xska21.instrument.systematics import Systematics
 from xska21.simulate.design import Survey
-from xska21.simulate.receiver import Receiver
-from xska21.simulate.recording import SkySource, record
+from xska21.simulate.receiver import Optics, Receiver
+from xska21.simulate.recording import record
 from xska21.simulate.stage import Stage, drawn, in_chunks
 from xska21.simulate.timeline import Timeline
 from xska21.sky.scene import Layer, Scene
@@ -58,10 +56,10 @@ def scan(
     effects, design = split_effects(systematics, changes)
     stage = Stage(preset, like, seed, design)
     line = Timeline.of(stage.schedule(), pass_count(passes, changes), stage.frequency, stage.slabs)
-    scene, layers = stage.shared_scene, stage.layers().values()
-    slabs = [later(_coefficients, run, scene, *layers) for run in runs_of(stage.slabs)]
-    sky = SkySource(stage.grid, stage.scene.canvas, through_beam, slabs)
-    ds = record(Receiver(line, effects, (stage.seed,)), sky, noise)
+    optics = Optics(stage.grid, stage.scene.canvas, through_beam)
+    sky = [stage.shared_scene, *stage.layers().values()]
+    receiver = Receiver(line, optics, effects, noise, (stage.seed,))
+    ds = record(receiver, _coefficients, [sky] * len(stage.slabs))
     ds = ds.assign_coords(cosmology=stage.coords.cosmology.variable)
     options = {"seed": seed, "passes": passes, "noise": noise, "systematics": systematics} | changes
     return in_chunks(with_history(ds, xr.Dataset(), "simulate.scan", [preset], options), chunks)

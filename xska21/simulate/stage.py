@@ -17,7 +17,7 @@ from xska21.core.graph import Solution, later, made_once, shared
 from xska21.core.model import as_dataset, ascending, in_order_of
 from xska21.core.options import require_known
 from xska21.core.provenance import with_history
-from xska21.core.slabs import from_tiles, slab_sizes
+from xska21.core.slabs import from_slabs, slab_sizes
 from xska21.core.units import whole_number
 from xska21.geometry.canvas import canvas_of
 from xska21.geometry.flat import FlatGrid
@@ -78,7 +78,7 @@ class Stage:
 
     def maps(self, function: Callable[..., np.ndarray], *solutions: Solution) -> da.Array:
         """A cube whose slabs are ``function(channels, *solutions)``."""
-        return from_tiles(function, [self.slabs], *solutions, whole=self.grid.shape)
+        return from_slabs(function, self.slabs, self.grid.shape, *solutions)
 
     def cube(self, parts: Mapping[str, da.Array]) -> xr.Dataset:
         """The ``COMPONENTS``, and their sum as ``SKY``."""
@@ -87,7 +87,9 @@ class Stage:
         first, *others = parts.values()
         # Other verbs want whole spectra, so they hold the cube anyway: it need be made only once.
         total = (self.dims, made_once(sum(others, first)), {"units": "K"})
-        return self.coords.assign(SKY=total, COMPONENTS=stacked(parts, self.dims))
+        every = (("component", *self.dims), da.stack([*parts.values()]), {"units": "K"})
+        named = self.coords.assign_coords(component=np.array(list(parts), object))
+        return named.assign(SKY=total, COMPONENTS=every)
 
     def delivered(self, cube: xr.Dataset, chunks: Any, name: str, *args: Any, **kwargs: Any) -> Any:
         """``cube`` in the order and on the device of ``like``, with its chunks and history."""
@@ -97,14 +99,6 @@ class Stage:
             cube = cube.transpose(..., *(dim for dim in sky.dims if dim in cube.dims))
             cube = cube.copy(data={k: beside(v.data, sky.data) for k, v in cube.data_vars.items()})
         return in_chunks(with_history(cube, xr.Dataset(), name, args, kwargs), chunks)
-
-
-def stacked(parts: Mapping[str, da.Array], dims: tuple[str, ...]) -> xr.DataArray:
-    """Temperatures, along a ``component`` dimension."""
-    names = {"component": np.array(list(parts), object)}
-    return xr.DataArray(
-        da.stack([*parts.values()]), names, ("component", *dims), attrs={"units": "K"}
-    )
 
 
 def in_chunks(ds: xr.Dataset, chunks: Any) -> xr.Dataset:

@@ -1,17 +1,13 @@
-"""The samples of a simulated scan, and the tiles in which its arrays are made."""
+"""The samples, dishes and channels of a simulated scan."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
-import dask.array as da
 import numpy as np
 import xarray as xr
-from numpy.typing import DTypeLike
 
-from xska21.core.graph import Solution
-from xska21.core.slabs import from_tiles
+from xska21.core.slabs import runs_of
 from xska21.geometry.frames import bearing, to_angles
 from xska21.geometry.line import channel_spacing
 from xska21.instrument.coverage import Schedule, horizon_angles
@@ -21,24 +17,26 @@ from xska21.instrument.strategy import Track, zenith_at
 
 @dataclass(frozen=True)
 class Timeline:
-    """All passes as one ``track``, with their ``lengths``; ascending channels, in ``slabs``."""
+    """One ``track``, cut into ``passes``; and ascending channels, cut into ``slabs``."""
 
     schedule: Schedule
     track: Track
-    lengths: tuple[int, ...]
+    passes: list[slice]
     frequency: np.ndarray
-    slabs: tuple[int, ...]
+    slabs: list[slice]
 
     @classmethod
     def of(
         cls, schedule: Schedule, passes: int | None, frequency: np.ndarray, slabs: tuple[int, ...]
-    ) -> "Timeline":
+    ) -> Self:
         """So many passes, or else as many as fill the schedule's hours."""
         schedule.telescope.response(frequency)  # refuses channels outside the beam's band
         tracks = list(schedule.tracks(passes))
         time = np.concatenate([track.time for track in tracks])
         whole = Track(time, np.concatenate([track.direction for track in tracks]))
-        return cls(schedule, whole, tuple(len(track.time) for track in tracks), frequency, slabs)
+        return cls(
+            schedule, whole, runs_of([len(t.time) for t in tracks]), frequency, runs_of(slabs)
+        )
 
     @cached_property
     def width(self) -> np.ndarray:
@@ -51,8 +49,7 @@ class Timeline:
         return (2 * self.width * self.schedule.interval) ** -0.5
 
     @cached_property
-    def system_temperature(self) -> np.ndarray:
-        """(design, channel), with the mean sky."""
+    def _system_temperature(self) -> np.ndarray:
         return self.schedule.telescope.system_temperature(self.frequency)
 
     @cached_property
@@ -72,47 +69,29 @@ class Timeline:
             return np.arange(len(self.designs))
         return np.unique(self.designs, return_index=True)[1]
 
-    def response(self, beam: int, channels: slice) -> Response:
-        """One of the `beams`."""
-        return self.schedule.telescope.dish_response(self.beams[beam], self.frequency[channels])
+    def beam_of(self, dish: int) -> int:
+        """Its place among the `beams`."""
+        return int(np.searchsorted(self.beams, dish, "right")) - 1
 
-    def tiles(
-        self,
-        function: Callable[..., np.ndarray],
-        *solutions: Solution,
-        count: int | None = None,
-        slabs: tuple[int, ...] | None = None,
-        dtype: DTypeLike = float,
-    ) -> da.Array:
-        """(time, dish, channel) from ``function(samples, dishes, channels, *solutions)``.
+    def response(self, dish: int, channels: slice) -> Response:
+        """The beam of one dish."""
+        return self.schedule.telescope.dish_response(dish, self.frequency[channels])
 
-        A tile is one pass of one dish, in one slab. ``count`` stands for the number of dishes.
-        """
-        dishes = (1,) * (len(self.designs) if count is None else count)
-        return from_tiles(
-            function, [self.lengths, dishes, slabs or self.slabs], *solutions, dtype=dtype
-        )
+    def rms(self, dish: int) -> np.ndarray:
+        """Of a sample in each channel, at the mean system temperature; NaN outside its band."""
+        return self._system_temperature[self.designs[dish]] * self.relative_noise
 
-    def for_every_dish(self, by_beam: da.Array) -> da.Array:
-        """An array of (time, beam, channel), repeated for the dishes that share each beam."""
-        counts = np.diff(self.beams, append=len(self.designs))
-        if len(counts) == len(self.designs):
-            return by_beam
-        (time, _, channels), chunks = by_beam.shape, by_beam.chunks
-        parts = [
-            da.broadcast_to(
-                by_beam[:, n : n + 1], (time, count, channels), (chunks[0], 1, chunks[2])
-            )
-            for n, count in enumerate(counts.tolist())
-        ]
-        return da.concatenate(parts, axis=1)
+    def band_shares(self, dish: int) -> np.ndarray:
+        """The weights that give the mean over its band of a temperature over the system's."""
+        shares = np.nan_to_num(1 / self._system_temperature[self.designs[dish]])
+        return shares / max(np.count_nonzero(shares), 1)
 
     def coords(self) -> dict[str, xr.Variable]:
         """What the telescope was doing at each sample, besides pointing."""
         zenith = zenith_at(self.track.time, self.schedule.telescope)
         angles = dict(zip(("azimuth", "elevation"), self.horizon, strict=True))
         angles["parallactic_angle"] = np.degrees(bearing(self.track.direction, zenith))
-        number = np.repeat(range(len(self.lengths)), self.lengths)
+        number = np.repeat(range(len(self.passes)), [run.stop - run.start for run in self.passes])
         return {name: xr.Variable("time", a, {"units": "deg"}) for name, a in angles.items()} | {
             "scan_number": xr.Variable("time", number, {"units": "1"})
         }
