@@ -144,6 +144,7 @@ def test_spectra_and_mocks_know_the_shape_of_the_beam(rng, tmp_path):
         ({"ripple": True, "band": (860e6, 1000e6)}, "ripple model holds from 900 to 1400 MHz"),
         ({"band": (800e6, 1000e6)}, "receiver of MeerKAT L band holds from 856 to 1712 MHz"),
         ({"beam": "cosin"}, "did you mean 'cosine'"),
+        ({"diameter": 0.135}, "patterns hold up to 20°"),
         ({"ellipticity": 0.5}, "at most 0.2"),
     ],
 )

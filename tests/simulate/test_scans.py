@@ -226,3 +226,9 @@ def test_anyones_sky_can_be_scanned(lazy):
 def test_an_impossible_scan_is_refused(options, message):
     with pytest.raises(xs.InputError, match=message):
         xs.simulate.scan(**options)
+
+
+def test_a_band_above_the_line_has_satellites_and_no_hi():
+    design = {"band": (1550e6, 1600e6), "channels": 10}
+    assert not xs.simulate.component("hi", **design).SKY.any()
+    assert only(hi=xs.sky.HI(), satellites=True, **design).RFI_MASK.mean() > 0.1

@@ -241,3 +241,12 @@ def test_a_sky_that_cannot_be_observed_is_refused():
         sky.ska.observe(channels=4)
     with pytest.raises(xs.InputError, match="never rises"):
         blank("flat", np.array([900e6, 910e6]), side=8, center=(0, 75)).ska.observe()
+
+
+def test_one_map_can_be_seen_through_a_beam_but_has_no_noise_level():
+    cube, directions, middle = simulations.point_source("flat", np.array([1e9]))
+    seen = cube.ska.observe(noise=False, beam="gaussian")
+    width = simulations.fitted_widths(seen, directions, middle, simulations.BEAMS["gaussian"][0])
+    np.testing.assert_allclose(width, seen.beam_fwhm, rtol=1e-3)
+    with pytest.raises(xs.InputError, match="width of a lone channel"):
+        cube.ska.observe()

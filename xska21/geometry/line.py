@@ -41,7 +41,7 @@ class LineOfSight:
         redshift = REST_FREQUENCY / frequency - 1
         per_hertz = cosmology.hubble_distance.value * cosmology.inv_efunc(redshift)
         per_hertz *= (1 + redshift) ** 2 / REST_FREQUENCY
-        distance = cosmology.comoving_distance(redshift).value
+        distance = cosmology.comoving_distance(redshift).value if len(redshift) else redshift
         return cls(redshift, distance, per_hertz * width)
 
     @property

@@ -23,6 +23,8 @@ _MEERKAT_WIDTH = (
     *(-2.57168633e-10, 1.17019761e-13, -3.02516490e-17, 3.40234907e-21),
 )
 _RIPPLE_BAND = (900e6, 1400e6)
+# In degrees. Windows take the sky as flat across the beam, which at this width is 0.5% out.
+_WIDEST = 20.0
 
 
 def dish_fwhm(frequency: np.ndarray, diameter: float, factor: Any = 1.16) -> np.ndarray:
@@ -91,7 +93,12 @@ class Beam(Model):
             phase = 2 * np.pi * column / self.ripple_period + np.radians([0, self.ripple_phase])
             factor = np.polynomial.polynomial.polyval(column / 1e6, _MEERKAT_WIDTH)
             factor = factor + self.ripple_amplitude * np.sin(phase)
-        return dish_fwhm(column, diameter, factor) * stretch
+        if (widths := dish_fwhm(column, diameter, factor) * stretch).max() > _WIDEST:
+            raise InputError(
+                f"a {diameter:g} m dish has a beam {widths.max():.0f}° wide, and the patterns hold "
+                f"up to {_WIDEST:g}°; check the diameter, which is in metres"
+            )
+        return widths
 
 
 def in_band(frequency: np.ndarray, band: Any) -> np.ndarray:

@@ -3,6 +3,8 @@
 import numpy as np
 import xarray as xr
 
+from xska21.core.cosmology import cosmology_of
+from xska21.core.units import REST_FREQUENCY
 from xska21.numerics.random import stream
 from xska21.simulate.cubes import survey
 from xska21.sky.foregrounds import DiffuseSources
@@ -15,7 +17,8 @@ _JAMMED_CHANNELS = [70, 101]
 def demo_survey(seed: int = 0) -> xr.Dataset:
     """A deep MeerKAT `survey` in memory, with a lost band and hidden interference.
 
-    It covers 28° by 16° from 900 to 1050 MHz. ``HI`` is the true signal, as the beam sees it.
+    It covers 28° by 16° from 900 to 1050 MHz. ``HI`` is the true signal as the beam sees it,
+    less its mean.
     """
     cube = survey(
         "meerklass-l",
@@ -35,8 +38,11 @@ def demo_survey(seed: int = 0) -> xr.Dataset:
     sky = cube.SKY.where(cube.WEIGHT > 0) + _interference(
         stream(seed, "interference"), cube.SKY.shape
     )
-    hi = cube.COMPONENTS.sel(component="hi", drop=True)
-    cube = cube.drop_dims("component").assign(SKY=sky.assign_attrs(units="K"), HI=hi)
+    mean = HI().mean_temperature(REST_FREQUENCY / cube.frequency.values - 1, cosmology_of(cube))
+    hi = cube.COMPONENTS.sel(component="hi", drop=True) - mean[:, None, None]
+    cube = cube.drop_dims("component").assign(
+        SKY=sky.assign_attrs(units="K"), HI=hi.assign_attrs(units="K")
+    )
     return cube.drop_attrs(deep=False).assign_attrs(object="Simulated survey")
 
 

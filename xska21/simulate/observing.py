@@ -130,14 +130,16 @@ class _Observation:
         coverage = (later if self._lazy else solve)(plan, not self._response.is_round)
         kernel = partial(_windows, self._response)
         ds = blur(self._sky, self._grid, self._surface, kernel, solve(_view, coverage))
-        radiometer = Radiometer.of(self._telescope, self._frequency, self._key)
-        scale = u.K.to(self._unit)
-        blank = self._maps(_blank, coverage)
-        added = self._maps(radiometer.noise, coverage) * scale if noise else blank - 1
-        weight = self._maps(radiometer.weight, coverage) / scale**2
+        blank, scale = self._maps(_blank, coverage), u.K.to(self._unit)
+        added = blank - 1
+        # A lone channel has no width, and so no noise level; it can still be seen through a beam.
+        if noise or len(self._frequency) > 1:
+            radiometer = Radiometer.of(self._telescope, self._frequency, self._key)
+            weight = self._maps(radiometer.weight, coverage) / scale**2
+            ds["WEIGHT"] = (weight.dims, weight.data, {"units": label(self._unit**-2)})
+            added = self._maps(radiometer.noise, coverage) * scale if noise else added
         total = (ds.SKY.variable + added).astype(ds.SKY.dtype)
         ds["SKY"] = (total.dims, total.data, {"units": label(self._unit)})
-        ds["WEIGHT"] = (weight.dims, weight.data, {"units": label(self._unit**-2)})
         if "COMPONENTS" in ds and "noise" not in ds.component:
             ds = _with_components(ds, blank, added if noise else None)
         ds = ds.assign_coords(beam_coords(self._telescope, self._frequency))

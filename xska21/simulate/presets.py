@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from xska21.core.errors import InputError
 from xska21.core.options import by_name
-from xska21.instrument.presets import TELESCOPES
+from xska21.instrument.presets import TELESCOPES, is_file_name
 from xska21.instrument.strategy import Raster
 from xska21.simulate.design import Survey
 
@@ -49,6 +50,8 @@ PRESETS = {name: Survey(TELESCOPES[name], **design) for name, design in _DESIGNS
 def preset(name: str | Survey, /, **changes: Any) -> Survey:
     """The design of a built-in survey, with any options changed as by `Survey.but`."""
     if not isinstance(name, Survey):
+        if is_file_name(name):
+            raise InputError("a TOML file holds a telescope; give it as telescope=, after a preset")
         spelt = name.replace("*", "star").replace("_", "-") if isinstance(name, str) else name
         name = by_name(spelt, PRESETS, "preset")
     return name.but(**changes)
