@@ -36,7 +36,67 @@ def observed(ds, **options):
     return ds.drop_vars("beam_fwhm").ska.observe("meerklass-l", **site, **options)
 
 
+@cache
+def galaxies(grid):
+    places = sample(grid).ska.sky_positions()
+    ra, dec = (values.values.ravel() for values in places.values())
+    rng = np.random.default_rng(4)
+    pixel, frequency = rng.integers(len(ra), size=3000), rng.uniform(900e6, 1100e6, 3000)
+    columns = {"ra": ra[pixel], "dec": dec[pixel], "z": skies.REST / frequency - 1}
+    return xs.catalogue(columns, selection="uniform", bias=1.2)
+
+
+def galaxies_of(ds):
+    return galaxies("healpix" if "cell" in ds.dims else "flat")
+
+
+def splits(ds):
+    """Cleaned; the second has the first one's signal, and more."""
+    along = "cell" if "cell" in ds.dims else "x"
+    place = ds.cell_ids.variable.compute(scheduler="sync") if along == "cell" else ds.x
+    waves = skies.SIGNAL_RMS * np.sin(np.outer(ds.frequency / 1e6, 2 + place.values))
+    extra = xr.Variable(("frequency", along), beside(waves, ds.SKY.data))
+    second = ds.assign(SKY=(ds.SKY + extra).assign_attrs(units="K"))
+    return xs.join_splits([ds, second]).ska.clean(n_modes=3)
+
+
+def detection(cleaned, cross, **covariance):
+    options = {"cross": cross, "bins": 2, "kind": "radial"}
+    loss = cleaned.ska.transfer_function(n_mocks=2, **options)
+    spread = cleaned.ska.covariance(transfer=loss, **covariance, **options)
+    spectrum = cleaned.ska.pspec(transfer=loss, **options)
+    fit = spectrum.ska.fit_amplitude(model=cleaned.ska.predict(**options), covariance=spread)
+    return fit.ska.convert("mK", delta2=True).assign(precision=spread.precision)
+
+
+def chain(ds):
+    return ds.ska.smooth(8.0 if "cell" in ds.dims else 1.0).ska.clean(n_modes=3)
+
+
+def cleaned(ds):
+    return ds.ska.clean(n_modes=3)
+
+
 CALLS = {
+    "several-n_modes": lambda ds: (
+        ds.ska.clean(n_modes=[3, 4]).ska.pspec(bins=3, k_par=(0.01, None))
+        if "x" in ds.dims
+        else ds.ska.clean(n_modes=[3, 4]).ska.pspec("radial", bins=3)
+    ),
+    "detect-splits": lambda ds: detection(splits(ds), "split", n_mocks=6),
+    "detect-galaxies": lambda ds: detection(
+        cleaned(ds), galaxies_of(ds), method="jackknife", n_patches=7
+    ),
+    "through": lambda ds: ds.ska.transfer_function("radial", through=chain, n_mocks=2, bins=2),
+    "null-difference": lambda ds: splits(ds).ska.null_test(kind="radial", bins=1, n_mocks=5),
+    "null-shuffled": lambda ds: cleaned(ds).ska.null_test(
+        "shuffled", cross=galaxies_of(ds), kind="radial", bins=1, n_mocks=5
+    ),
+    "null-random": lambda ds: cleaned(ds).ska.null_test(
+        "random_positions", cross=galaxies_of(ds), channels=1, n_mocks=8
+    ),
+    "stack": lambda ds: cleaned(ds).ska.stack(galaxies_of(ds), channels=2),
+    "coadd": lambda ds: ds.assign(SKY=xr.concat([ds.SKY, ds.SKY], "split")).ska.coadd(),
     **{f"flag-{m}": lambda ds, m=m: ds.ska.flag(m) for m in xs.rfi.METHODS},
     **{f"clean-{m}": lambda ds, m=m: ds.ska.clean(m) for m in xs.foregrounds.METHODS},
     **{

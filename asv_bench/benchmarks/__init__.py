@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import dask
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 # The first is for the tests; the second lets dask workers import the benchmarks.
@@ -36,6 +37,10 @@ def ratio(first, second, rounds=15):
 
 def two_core_gain(function, rounds=25):
     return time_ratio((function, 1), (function, 2), rounds)
+
+
+def worst_percent(departures):
+    return 100 * float(np.abs(departures).max())
 
 
 def unit(name):

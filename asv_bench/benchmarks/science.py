@@ -4,16 +4,11 @@ import os
 import tempfile
 from pathlib import Path
 
-import numpy as np
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
 from tests.support import studies
 
-from . import unit
-
-
-def worst(departures):
-    return 100 * float(np.abs(departures).max())
+from . import unit, worst_percent
 
 
 class PeerFailures:
@@ -35,11 +30,11 @@ class CurvedSurvey:
 
     @unit("%")
     def track_worst_bias(self, study):
-        return worst(study.bias)
+        return worst_percent(study.bias)
 
     @unit("%")
     def track_worst_error_against_scatter(self, study):
-        return worst(study.error_over_scatter - 1)
+        return worst_percent(study.error_over_scatter - 1)
 
 
 class SignalLoss:
@@ -54,11 +49,11 @@ class SignalLoss:
 
     @unit("%")
     def track_worst_bias(self, found, name):
-        return worst(found[name].bias)
+        return worst_percent(found[name].bias)
 
     @unit("%")
     def track_worst_error_against_scatter(self, found, name):
-        return worst(found[name].error_over_scatter - 1)
+        return worst_percent(found[name].error_over_scatter - 1)
 
 
 class GlobalSkyModel:
@@ -71,8 +66,8 @@ class GlobalSkyModel:
 
     @unit("%")
     def track_worst_bias(self, study):
-        return worst(study.bias)
+        return worst_percent(study.bias)
 
     @unit("%")
     def track_worst_single_run_above_ell_12(self, study):
-        return worst((study.measured / study.truth - 1)[:, 4:])
+        return worst_percent((study.measured / study.truth - 1)[:, 4:])

@@ -10,11 +10,7 @@ import numpy as np
 import xska21 as xs
 from tests.support import simulations
 
-from . import ratio, two_core_gain, unit
-
-
-def worst_percent(departures):
-    return 100 * float(np.abs(departures).max())
+from . import ratio, two_core_gain, unit, worst_percent
 
 
 class ComponentSpectra:

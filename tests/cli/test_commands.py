@@ -10,7 +10,7 @@ import xarray as xr
 from distributed import LocalCluster
 
 import xska21 as xs
-from tests.support import files, skies
+from tests.support import detections, files, skies
 from xska21.cli.main import main
 
 HOSTILE = "<script>alert(1)</script> {{ 7*7 }} $\\x$"
@@ -167,3 +167,58 @@ def test_a_fault_on_a_worker_exits_non_zero_with_no_traceback(tmp_path):
     assert done.returncode == 1
     assert "Traceback" not in done.stderr
     assert done.stderr.splitlines()[-1].startswith("error: 6 modes leave nothing")
+
+
+def test_run_crosses_splits_and_galaxies_and_reports_every_check(command, tmp_path):
+    survey, galaxies = detections.survey(0, 1), detections.galaxies(0)
+    for number in range(2):
+        survey.isel(split=number, drop=True).ska.save(f"half{number}.fits")
+    rows = galaxies[["ra", "dec", "redshift"]].to_pandas().set_axis(["RA", "Dec", "Z"], axis=1)
+    rows.loc[0, "Z"] = -9999
+    rows.to_csv("g.csv")
+    options = [
+        "--galaxies",
+        "g.csv",
+        "--randoms",
+        "uniform",
+        "--galaxy-bias",
+        1.3,
+        "--n-modes",
+        "4,5",
+    ]
+    options += ["--noise", "weight", "--n-mocks", 25, "--bins", 4, "--k-par", "0.03:", "--no-flag"]
+    text = command("run", "half*.fits", "-o", "out", *options)
+    assert "left out by crossing 2 splits" in text
+    assert f"{len(rows) - 1:,} used, 0 outside the cube, 1 rows dropped" in text
+    for name in ("pspec", "pspec_galaxies"):
+        fit = xs.open(tmp_path / f"out/{name}.nc")
+        assert fit.covariance.dims == ("n_modes", "k", "k_2")
+        assert (np.abs(fit.amplitude - 1) < 4 * fit.amplitude_error).all()
+        assert (fit.significance > 5).all()
+    assert len(xr.open_datatree(tmp_path / "out/nulls.nc", engine="h5netcdf").children) == 3
+    page = (tmp_path / "out/report.html").read_text()
+    wanted = (
+        "of splits",
+        "with galaxies",
+        "Ω_HI b r",
+        "Null tests",
+        "Stack on",
+        "Hartlap",
+        "k_par from 0.03",
+        "k [h / Mpc]",
+        "Δ² [mK2]",
+    )
+    assert [words for words in wanted if words not in page] == []
+
+
+def test_splits_with_no_noise_level_get_a_jackknife_and_must_share_a_grid(command, cube):
+    other = xs.open(cube)
+    other.assign(
+        SKY=other.SKY + 1e-4 * np.sin(np.arange(other.SKY.size) ** 2).reshape(24, 16, 16)
+    ).ska.save("b.zarr")
+    assert "32 jackknife patches" in command(
+        "run", cube, "b.zarr", "-o", "out", "--n-mocks", 2, "--bins", 3
+    )
+    other.isel(x=slice(12)).ska.save("c.nc")
+    assert "split c.nc is on another grid than the first" in command("run", cube, "c.nc", "-o", "x")
+    assert "named twice" in command("run", cube, cube, "-o", "x")

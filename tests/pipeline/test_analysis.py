@@ -5,7 +5,8 @@ import xarray as xr
 
 import xska21 as xs
 from tests.support import skies
-from xska21.pipeline.analysis import Choices, analyse
+from xska21.pipeline.analysis import analyse
+from xska21.pipeline.measurements import Choices
 
 QUICK = Choices(n_mocks=2)
 
@@ -18,7 +19,7 @@ def test_the_kind_of_spectrum_follows_the_footprint(tmp_path):
     frequency, bright, signal = skies.bright_sky(shape=(16, 12288))
     wide = skies.as_cube(bright + signal, frequency)
     found = analyse(wide, tmp_path, QUICK)
-    assert [spectrum.kind for spectrum in found.spectra] == ["angular", "radial"]
+    assert [parts["spectrum"].kind for parts in found.measured.values()] == ["angular", "radial"]
     assert written(tmp_path) == ["cleaned.zarr", "pspec.nc", "pspec_radial.nc", "report.html"]
     patch = healpy.query_disc(32, [1, 0, 0], 0.5)
     analyse(wide.where(wide.cell_ids.isin(patch)), tmp_path, QUICK, overwrite=True)
@@ -37,7 +38,10 @@ def test_flag_fractions_tell_old_gaps_from_new_flags(tmp_path, rng):
 def test_each_polarization_is_analysed(tmp_path):
     frequency, bright, signal = skies.bright_sky(shape=(16, 12, 12))
     cube = xr.concat([skies.as_cube(bright + signal, frequency)] * 2, "polarization")
-    assert analyse(cube, tmp_path, QUICK).spectra[0].power.dims == ("polarization", "k")
+    assert analyse(cube, tmp_path, QUICK).measured["pspec"]["spectrum"].power.dims == (
+        "polarization",
+        "k",
+    )
 
 
 def test_a_failure_leaves_nothing(tmp_path):

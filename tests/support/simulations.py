@@ -1,6 +1,7 @@
 """The simulators against formulas, measured by other means than the library's own."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import healpy
 import numpy as np
@@ -61,6 +62,17 @@ def cross_power(first, second):
     taper = np.outer(*[np.hanning(SIDE + 2)[1:-1]] * 2)
     a, b = np.fft.fft2([first * taper, second * taper])
     return (a * b.conj()).real.ravel() * np.radians(PIXEL) ** 2 / np.sum(taper**2)
+
+
+def as_measured(grid, power):
+    """What `cross_power` gives on average: on a flat map, ``power`` convolved with the taper's."""
+    if grid == "healpix":
+        return power(multipoles(grid)[0].clip(1))
+    k = 2 * np.pi * np.fft.fftfreq(4 * SIDE, np.radians(PIXEL))
+    taper = np.hanning(SIDE + 2)[1:-1]
+    overlap = np.fft.ifft(np.abs(np.fft.fft(taper, 4 * SIDE)) ** 2).real / np.sum(taper**2)
+    correlation = np.fft.ifft2(power(np.hypot.outer(k, k).clip(1)))
+    return np.fft.fft2(correlation * np.outer(overlap, overlap)).real[::4, ::4].ravel()
 
 
 def source_moment(power, cut=1.0):
@@ -144,7 +156,10 @@ def component_spectra(name, grid, seeds):
         [(n, n + lag) for n in range(0, len(frequency) - 1, 1 + len(frequency) // 8)]
         for lag in (0, 1)
     ]
-    expected = [[power(ell.clip(1), *frequency[[*pair]]) for pair in row] for row in pairs]
+    expected = [
+        [as_measured(grid, partial(power, a=frequency[a], b=frequency[b])) for a, b in row]
+        for row in pairs
+    ]
     like, ratios = blank(grid, frequency), []
     for seed in range(seeds):
         maps = xs.simulate.component(model, like=like, seed=seed).SKY.values

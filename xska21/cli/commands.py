@@ -1,11 +1,14 @@
 """What each command does with its options."""
 
+import os
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import astropy.units as u
 import matplotlib as mpl
+import numpy as np
 import xarray as xr
 
 from xska21.cli.cluster import workplace
@@ -13,14 +16,30 @@ from xska21.cli.terminal import print_facts
 from xska21.core.errors import InputError
 from xska21.core.units import parse_unit
 from xska21.instrument.beam import dish_fwhm
+from xska21.io.catalogues import catalogue
 from xska21.io.frequency import read_table
 from xska21.io.opening import open
-from xska21.pipeline.analysis import OUTPUTS, Choices, analyse
+from xska21.io.paths import expand
+from xska21.pipeline.analysis import OUTPUTS, analyse
+from xska21.pipeline.measurements import Choices
 from xska21.pipeline.summary import describe
+from xska21.simulate.catalogues import galaxies
 from xska21.simulate.demo import demo_survey
 from xska21.sky.signal import PowerTable
+from xska21.stats.splits import join_splits
 
-__all__ = ["Choices", "demo", "info", "open_cube", "parse_noise", "read_signal", "run"]
+__all__ = [
+    "Choices",
+    "demo",
+    "info",
+    "open_cube",
+    "parse_modes",
+    "parse_noise",
+    "parse_range",
+    "read_galaxies",
+    "read_signal",
+    "run",
+]
 
 
 def open_cube(
@@ -32,7 +51,71 @@ def open_cube(
         if beam_fwhm is not None or not dish_diameter > 0:
             raise InputError("give either --beam-fwhm or a positive --dish-diameter")
         beam = lambda frequency: dish_fwhm(frequency, dish_diameter)  # noqa: E731
-    return open(files, beam_fwhm=beam, **options)
+    paths, options = expand(files), options | {"beam_fwhm": beam}
+    if not _are_splits(paths, options):
+        return open(files, **options)
+    weights: list[Any] = [None] if options.get("weight") is None else expand(options["weight"])
+    if len(weights) not in (1, len(paths)):
+        raise InputError(f"{len(paths)} splits need one file of weights, or one each")
+    pairs = zip(paths, weights * len(paths), strict=False)
+    names = [str(path.relative_to(os.path.commonpath(paths))) for path in paths]
+    cubes = [open(path, **options | {"weight": weight}) for path, weight in pairs]
+    return join_splits(dict(zip(names, cubes, strict=True)))
+
+
+def _are_splits(paths: list[Path], options: dict[str, Any]) -> bool:
+    """Whether the files are cubes over the same band, and not parts of one."""
+    if len(set(paths)) < len(paths):
+        raise InputError("a file is named twice; give each once")
+    try:
+        bands: list[Any] = [
+            open(path, **options | {"weight": None}).get("frequency", [])
+            for path in paths[:2]
+            if paths[1:]
+        ]
+    except InputError:
+        return False
+    return (
+        bool(bands)
+        and min(map(np.size, bands)) > 1
+        and max(map(np.min, bands)) < min(map(np.max, bands))
+    )
+
+
+def read_galaxies(path: Path | None, randoms: str | None, bias: float | None) -> xr.Dataset | None:
+    """``--galaxies`` as ``cross=`` takes it."""
+    if path is None and randoms is None and bias is None:
+        return None
+    if path is None or randoms is None:
+        raise InputError(
+            "give --galaxies with --randoms: a file, or 'uniform' if they fill the cube"
+        )
+    if randoms.lower() == "uniform":
+        return catalogue(path, selection="uniform", bias=bias)
+    return catalogue(path, randoms=randoms, bias=bias)
+
+
+def parse_modes(text: str | None) -> int | list[int] | None:
+    """``--n-modes`` as `clean` takes it."""
+    if text is None:
+        return None
+    if not re.fullmatch(r"\s*\d+\s*(,\s*\d+\s*)*", text):
+        raise InputError(f"--n-modes {text!r} is not a whole number, or several as in 3,4,5")
+    counts = [int(part) for part in text.split(",")]
+    return counts if counts[1:] else counts[0]
+
+
+def parse_range(text: str | None) -> tuple[float | None, ...] | None:
+    """A cut, such as ``0.05:`` or ``0.02:0.3``, as `pspec` takes it."""
+    if text is None:
+        return None
+    try:
+        low, high = (float(end) if end.strip() else None for end in text.split(":"))
+    except ValueError:
+        raise InputError(
+            f"{text!r} is not a range in 1/Mpc; write it as 0.05: or 0.02:0.3"
+        ) from None
+    return low, high
 
 
 def parse_noise(text: str | None) -> Any:
@@ -69,7 +152,7 @@ def run(
     with workplace(scheduler, workers) as progress:
         found = analyse(cube, output, choices, overwrite=overwrite, truth=truth, progress=progress)
     written = [str(output / name) for name in OUTPUTS if (output / name).exists()]
-    print_facts(found.choices | found.flags | {"Written": "\n".join(written)})
+    print_facts(found.choices | found.flags | found.verdicts() | {"Written": "\n".join(written)})
 
 
 def demo(
@@ -77,6 +160,7 @@ def demo(
 ) -> None:
     """`run` on the built-in survey."""
     survey = demo_survey(choices.seed)
+    choices = replace(choices, galaxies=galaxies(like=survey, seed=choices.seed, density=1e-4))
     run(survey.chunk(y=16), output, choices, scheduler, workers, overwrite, survey.HI)
 
 

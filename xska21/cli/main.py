@@ -25,7 +25,8 @@ def _option(text: str, *names: str, **more: Any) -> Any:
 Files = Annotated[
     list[str],
     typer.Argument(
-        help="A FITS, zarr or netCDF cube; or FITS files, one per channel.", metavar="CUBE..."
+        help="A FITS, zarr or netCDF cube; several, as splits; or FITS files, one per channel.",
+        metavar="CUBE...",
     ),
 ]
 Frequency = Annotated[
@@ -42,7 +43,13 @@ Variable = Annotated[str | None, _option("The array or FITS extension to read.")
 BeamFwhm = Annotated[float | None, _option("The beam's width in degrees, in every channel.")]
 Overwrite = Annotated[bool, _option("Replace the results of an earlier run.", "--overwrite")]
 Mocks = Annotated[
-    int, _option("Mocks for the transfer function.", "--n-mocks", min=1, show_default=True)
+    int,
+    _option(
+        "Mocks for the transfer function, covariance and null tests.",
+        "--n-mocks",
+        min=1,
+        show_default=True,
+    ),
 ]
 Seed = Annotated[int, _option("Seed of the mocks.", min=0, show_default=True)]
 Scheduler = Annotated[
@@ -72,7 +79,7 @@ def run(
     ] = None,
     flag: Annotated[bool, _option("Whether to look for bad data.", show_default=True)] = True,
     n_modes: Annotated[
-        int | None, _option("PCA modes to remove; by default chosen from the data.", min=0)
+        str | None, _option("PCA modes to remove, as 4 or 3,4,5; by default chosen from the data.")
     ] = None,
     noise: Annotated[
         str | None, _option("Noise to subtract: a voxel's rms, as '0.5 mK', or 'weight'.")
@@ -81,6 +88,13 @@ def run(
         Path | None, _option("The mocks' spectrum: columns of k [1/Mpc] and P [K2 Mpc3].")
     ] = None,
     bins: Annotated[int | None, _option("The number of bins.", min=1)] = None,
+    k_perp: Annotated[str | None, _option("The range to keep, in 1/Mpc, as 0.02:0.3.")] = None,
+    k_par: Annotated[str | None, _option("The range to keep, in 1/Mpc, as 0.05:")] = None,
+    galaxies: Annotated[Path | None, _option("A FITS or CSV catalogue to cross and stack.")] = None,
+    randoms: Annotated[
+        str | None, _option("Its randoms; or 'uniform' if it fills the cube.")
+    ] = None,
+    galaxy_bias: Annotated[float | None, _option("Its linear bias, for a fit.", min=0)] = None,
     n_mocks: Mocks = 100,
     seed: Seed = 0,
     scheduler: Scheduler = None,
@@ -94,7 +108,12 @@ def run(
     reading = {"weight": weight, "frequency": frequency, "frequency_axis": frequency_axis}
     reading |= {"units": units, "variable": variable, "cosmology": cosmology}
     noise_level, model = commands.parse_noise(noise), commands.read_signal(signal)
-    choices = commands.Choices(flag, n_modes, n_mocks, seed, bins, noise_level, model, gpu)
+    choices = commands.Choices(
+        *(flag, commands.parse_modes(n_modes), n_mocks, seed, bins, noise_level, model, gpu),
+        k_perp=commands.parse_range(k_perp),
+        k_par=commands.parse_range(k_par),
+        galaxies=commands.read_galaxies(galaxies, randoms, galaxy_bias),
+    )
     cube = commands.open_cube(files, beam_fwhm, dish_diameter, reading)
     commands.run(cube, output, choices, scheduler, workers, overwrite)
 

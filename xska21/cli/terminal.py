@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-_OPTIONS = "frequency_axis|frequency|weight|beam_fwhm|units|variable|signal|noise|bins"
+_OPTIONS = "frequency_axis|frequency|weight|beam_fwhm|units|variable|signal|noise|bins|k_perp|k_par"
 
 
 def printable(text: str) -> str:

@@ -121,12 +121,12 @@ def grid_fingerprint(ds: xr.Dataset) -> str:
     return f"{'x'.join(str(part.size) for part in parts)}-{checksum:08x}"
 
 
-def require_same_grid(ds: xr.Dataset, other: xr.Dataset, option: str) -> None:
+def require_same_grid(
+    ds: xr.Dataset, other: xr.Dataset, option: str, than: str = "the data"
+) -> None:
     """Refuse ``other`` unless it samples the same places as ``ds``, in the same cosmology."""
     for name, default in (("cosmology", "Planck18"), ("projection", None)):
         if read_record(ds, name, default) != read_record(other, name, default):
-            raise InputError(f"{option}= has another {name} than the data; use the same for both")
+            raise InputError(f"{option} has another {name} than {than}; use the same for both")
     if grid_fingerprint(ds) != grid_fingerprint(other):
-        raise InputError(
-            f"{option}= is on another grid than the data; select the same part of both"
-        )
+        raise InputError(f"{option} is on another grid than {than}; select the same part of both")

@@ -11,7 +11,18 @@ from xska21.core.block import Block
 from xska21.core.errors import InputError
 from xska21.core.units import checked_frequency
 
-Kind: TypeAlias = Literal["flat", "healpix", "box", "scan", "spectrum", "transfer"]
+Kind: TypeAlias = Literal[
+    "flat",
+    "healpix",
+    "box",
+    "scan",
+    "catalogue",
+    "spectrum",
+    "transfer",
+    "covariance",
+    "stack",
+    "null",
+]
 
 CUBES: tuple[Kind, ...] = ("flat", "healpix")
 
@@ -30,6 +41,23 @@ NOUNS: dict[Kind, str] = {
     "scan": "scan",
     "spectrum": "power spectrum",
     "transfer": "transfer function",
+    "catalogue": "catalogue",
+    "covariance": "covariance",
+    "stack": "stack",
+    "null": "null test",
+}
+
+#: The dimensions along which a spectrum has its bins.
+BIN_DIMS = ("frequency", "multipole", "k", "k_perp", "k_par", "ell")
+
+# The variable by which each kind of result is known.
+_MARKS: dict[str, Kind] = {
+    "null": "null",
+    "power": "spectrum",
+    "transfer": "transfer",
+    "covariance": "covariance",
+    "cutout": "stack",
+    "redshift": "catalogue",
 }
 
 _COMPANIONS = ("WEIGHT", "FLAG")
@@ -42,9 +70,7 @@ def kind_of(ds: xr.Dataset) -> Kind | None:
     for kind, (name, dims) in LAYOUTS.items():
         if name in ds and set(dims) <= set(ds[name].dims):
             return kind
-    if "power" in ds:
-        return "spectrum"
-    return "transfer" if "transfer" in ds else None
+    return next((kind for name, kind in _MARKS.items() if name in ds.data_vars), None)
 
 
 def as_dataset(data: xr.Dataset | xr.DataArray) -> xr.Dataset:
@@ -74,6 +100,8 @@ def checked(ds: xr.Dataset, verb: str, kinds: tuple[Kind, ...]) -> xr.Dataset:
         wanted = " or ".join(dict.fromkeys("cube" if k in CUBES else NOUNS[k] for k in kinds))
         found = f"a {NOUNS[kind]}" if kind else f"data with dimensions {tuple(ds.dims)}"
         raise InputError(f"{verb} needs a {wanted}, not {found}; see xs.open, xs.cube and xs.box")
+    if kind not in LAYOUTS:
+        return ds
     name, dims = LAYOUTS[kind]
     if lazy := [key for key, coord in ds.coords.items() if coord.chunks is not None]:
         ds = ds.assign_coords({key: _loaded(ds[key].variable) for key in lazy})
@@ -123,7 +151,7 @@ def extra_dims(ds: xr.Dataset) -> list[Hashable]:
     """Dimensions of the main variable that verbs loop over."""
     kind = kind_of(ds)
     if kind not in LAYOUTS:
-        return []
+        return [dim for dim in ds.power.dims if dim not in BIN_DIMS] if kind == "spectrum" else []
     name, dims = LAYOUTS[kind]
     return [dim for dim in ds[name].dims if dim not in dims]
 
@@ -131,6 +159,13 @@ def extra_dims(ds: xr.Dataset) -> list[Hashable]:
 def measured(ds: xr.Dataset) -> xr.Dataset:
     """``SKY`` with its weights and flags, and no other data."""
     return ds[[name for name in ("SKY", *_COMPANIONS) if name in ds]]
+
+
+def voxels_of(cube: xr.Dataset) -> xr.Dataset:
+    """The coordinates that say which voxels ``cube`` has, and no others."""
+    names = ("frequency", "y", "x", "z", "cell_ids", "projection", "cosmology")
+    coords = {name: cube[name].variable for name in names if name in cube.coords}
+    return xr.Dataset(coords=coords, attrs={k: v for k, v in cube.attrs.items() if k == "frame"})
 
 
 def as_block(ds: xr.Dataset, dims: tuple[Hashable, ...]) -> Block:

@@ -36,11 +36,21 @@ def parse_unit(text: str | u.UnitBase) -> u.UnitBase:
         return u.Unit(text)
     name = text.strip()
     try:
+        if "littleh" in name:
+            with u.add_enabled_units([little_h()]):
+                return u.Unit(name)
         return u.Unit(_SPELLINGS.get(name.casefold(), name))
     except ValueError:
         raise InputError(
             f"the unit {text!r} is not known; use one such as K, mK, Jy/beam or MHz"
         ) from None
+
+
+def little_h() -> u.UnitBase:
+    """H₀ in units of 100 km/s/Mpc, as astropy's unit."""
+    from astropy.cosmology.units import littleh
+
+    return littleh
 
 
 def unit_of(array: xr.DataArray) -> u.UnitBase:

@@ -33,9 +33,12 @@ class Verb(Protocol[Options]):
 
 
 def verb(
-    *kinds: Kind,
+    *kinds: Kind, whole: Callable[[dict[str, Any]], list[str]] = lambda _: []
 ) -> Callable[[Callable[Concatenate[xr.Dataset, Options], xr.Dataset]], Verb[Options]]:
-    """Make a verb of a function that handles one Dataset of ``kinds``, with no extra dimension."""
+    """Make a verb of a function that handles one Dataset of ``kinds``, with no extra dimension.
+
+    From the call's options, ``whole`` names any that it must see whole.
+    """
 
     def decorate(function: Callable[Concatenate[xr.Dataset, Options], xr.Dataset]) -> Verb[Options]:
         @functools.wraps(function)
@@ -43,7 +46,7 @@ def verb(
             if isinstance(data, xr.DataTree):
                 return _over_tree(call, kinds, data, args, kwargs)
             ds = checked(as_dataset(data), function.__name__, kinds)
-            result = _over_extra_dims(function, ds, args, kwargs)
+            result = _over_extra_dims(function, ds, args, kwargs, whole(kwargs))
             result = with_history(result, ds, function.__name__, args, kwargs)
             kind = kind_of(result)
             if isinstance(data, xr.DataArray) and kind in LAYOUTS:
@@ -84,8 +87,9 @@ def _over_extra_dims(
     ds: xr.Dataset,
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
+    whole: list[str],
 ) -> xr.Dataset:
-    if not (dims := extra_dims(ds)):
+    if not (dims := [dim for dim in extra_dims(ds) if dim not in whole]):
         return function(ds, *args, **kwargs)
     dim = dims[0]
     parts = [
@@ -94,6 +98,7 @@ def _over_extra_dims(
             ds.isel({dim: index}).assign_coords({} if dim in ds.coords else {dim: index}),
             args,
             {key: _select(key, value, ds, dim, index) for key, value in kwargs.items()},
+            whole,
         )
         for index in range(ds.sizes[dim])
     ]
@@ -110,7 +115,8 @@ def _over_extra_dims(
     joined = joined.assign({name: parts[0][name].variable for name in shared})
     kept = [name for name in along if set(ds[name].dims) <= set(joined.dims)]
     joined = joined.assign_coords({name: ds[name].variable for name in kept})
-    order = ds[LAYOUTS[cast("Kind", kind_of(ds))][0]].dims
+    kind = kind_of(ds)
+    order = ds[LAYOUTS[kind][0] if kind in LAYOUTS else "power"].dims
     return joined.assign(
         {k: v.variable.transpose(*order) for k, v in joined.items() if set(v.dims) == set(order)}
     )

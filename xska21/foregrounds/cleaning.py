@@ -14,7 +14,7 @@ from xska21.foregrounds.method import METHODS, Cleaner
 from xska21.foregrounds.steps import Step, recorded_steps, take_step
 
 
-@verb(*CUBES)
+@verb(*CUBES, whole=lambda _: ["n_modes"])
 def clean(
     cube: xr.Dataset,
     /,
@@ -43,6 +43,8 @@ def clean(
         are missing. The method's fit comes with them: for PCA, ``mixing_matrix``,
         ``eigenvalues``, ``mean_spectrum``, ``channel_weight`` and ``n_modes``.
     """
+    if "n_modes" in cube.dims:
+        raise InputError("the cube was cleaned with several n_modes; select one to clean it again")
     if like is None:
         return take_step(cube, Step(METHODS.resolve("pca" if method is None else method, options)))
     steps = [step for step, _ in recorded_steps(_on_channels_of(cube, like), "like=")]
@@ -65,5 +67,6 @@ def _on_channels_of(cube: xr.Dataset, like: xr.Dataset) -> xr.Dataset:
         raise InputError("like= has other channels than the cube; select the same ones in both")
     if not np.array_equal(ours.argsort(), theirs.argsort()):
         like = like.isel(frequency=theirs.argsort()[ours.argsort().argsort()])
+    like = like.reset_coords([name for name in ["n_modes"] if name in like.coords])
     lent = [name for name, coord in like.coords.items() if name in cube.coords or not coord.ndim]
     return like.drop_vars(lent).assign_coords(frequency=cube.frequency.variable)

@@ -1,9 +1,10 @@
 """Principal component analysis."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
+from typing import Any, cast
 
 import numpy as np
 import xarray as xr
@@ -45,21 +46,31 @@ class PCA:
     Parameters
     ----------
     n_modes
-        Modes to remove. By default, those whose eigenvalues stand above the floor.
+        Modes to remove. By default, those whose eigenvalues stand above the floor. Several
+        numbers become an ``n_modes`` dimension, from one decomposition.
 
     References
     ----------
     Spinelli et al. (2022), MNRAS 509, 2048.
     """
 
-    n_modes: int | None = None
+    n_modes: int | Sequence[int] | None = None
 
     def __post_init__(self) -> None:
-        if self.n_modes is not None:
-            object.__setattr__(self, "n_modes", whole_number(self.n_modes, "n_modes", least=0))
+        given: Any = self.n_modes
+        if np.ndim(given):
+            given = tuple(whole_number(count, "n_modes", least=0) for count in given)
+            if not 0 < len(given) == len(set(given)):
+                raise InputError("n_modes must be one number, or several that differ")
+        elif given is not None:
+            given = whole_number(given, "n_modes", least=0)
+        object.__setattr__(self, "n_modes", given)
 
     def fit(self, cube: xr.Dataset) -> xr.Dataset:
         """The mixing matrix, eigenvalues, mean spectrum, channel weights and number of modes."""
+        if isinstance(self.n_modes, Sequence):
+            fit = replace(self, n_modes=max(self.n_modes)).fit(cube).drop_vars("n_modes")
+            return fit.assign_coords(n_modes=("n_modes", list(self.n_modes), {"units": "1"}))
         channels = cube.sizes["frequency"]
         width = min(channels // 2, _MOST_CHOSEN_MODES) if self.n_modes is None else self.n_modes
         if width >= channels:
@@ -79,7 +90,7 @@ class PCA:
     def _passes(
         self, cube: xr.Dataset, sample: Solution, accumulate: Callable[..., Moments]
     ) -> tuple[Solution, Solution]:
-        pilot = solve(partial(fit_low_rank, rank=self.n_modes), sample)
+        pilot = solve(partial(fit_low_rank, rank=cast("int | None", self.n_modes)), sample)
         return pilot, reduce_spectra(cube, accumulate, add, pilot)
 
     def adapt(self, cube: xr.Dataset, fit: xr.Dataset) -> xr.Dataset:
@@ -91,6 +102,13 @@ class PCA:
 
     def separate(self, cube: xr.Dataset, fit: xr.Dataset) -> xr.Dataset:
         """``cube`` with the fitted spectra moved from ``SKY`` to ``FOREGROUND``."""
+        if fit.n_modes.ndim:
+            parts = [self.separate(cube, fit.sel(n_modes=count)) for count in fit.n_modes.values]
+            joined = {
+                k: xr.Variable.concat([p[k].variable for p in parts], "n_modes")
+                for k in ("SKY", "FOREGROUND")
+            }
+            return cube.assign(joined)
         outputs = dict.fromkeys(("SKY", "FOREGROUND"), cube.SKY.dtype)
         return map_spectra(cube, _separate, solve(_model_of, fit), outputs=outputs)
 

@@ -49,9 +49,13 @@ def take_step(cube: xr.Dataset, step: Step) -> xr.Dataset:
     foreground = separated.FOREGROUND.variable
     if records and "FOREGROUND" in cube:
         foreground = foreground + cube.FOREGROUND.variable
-    cleaned = cube.assign(measured(separated).data_vars).assign(fit.data_vars)
-    cleaned["FOREGROUND"] = foreground.transpose(*cube.SKY.dims)
-    record = METHODS.describe(step.method) | {"refit": step.fit is None, "fit": list(fit.data_vars)}
+    tried = {dim: fit[dim].variable for dim in separated.SKY.dims if dim not in cube.SKY.dims}
+    cleaned = cube.assign(measured(separated).data_vars).assign(fit.data_vars).assign_coords(tried)
+    cleaned["FOREGROUND"] = foreground.transpose(*cleaned.SKY.dims)
+    record = METHODS.describe(step.method) | {
+        "refit": step.fit is None,
+        "fit": [*fit.data_vars, *tried],
+    }
     cleaning = {"cleaning": json.dumps([*records, record | {"grid": grid_fingerprint(cube)}])}
     # The residual says how it was cleaned even when it is taken out of the Dataset.
     labels = {
@@ -74,7 +78,9 @@ def recorded_steps(cleaned: xr.Dataset, option: str) -> list[tuple[Step, dict[st
         names = [prefix + name for name in record["fit"]]
         if lost := [name for name in names if name not in cleaned]:
             raise InputError(f"{option} needs {lost[0]}; keep every variable that clean returned")
-        fit = cleaned[names]
+        fit = cleaned[names].reset_coords(
+            [n for n in names if n in cleaned.coords and not cleaned[n].ndim]
+        )
         own = {str(key) for key in (*fit.variables, *fit.dims) if str(key).startswith(prefix)}
         fit = fit.rename({key: key.removeprefix(prefix) for key in own}) if prefix else fit
         steps.append((Step(METHODS.recall(record), fit), record))
@@ -89,7 +95,7 @@ def repeat_of(method: Any, record: dict[str, Any], fit: xr.Dataset) -> Step:
     chosen = {
         name: to_host(fit[name].data).item()
         for name, value in options.items()
-        if value is None and name in fit and not fit[name].ndim
+        if (value is None or isinstance(value, tuple)) and name in fit and not fit[name].ndim
     }
     return Step(dataclasses.replace(method, **chosen) if chosen else method)
 

@@ -179,7 +179,7 @@ def _unroll(grid: Grid, directions: np.ndarray) -> np.ndarray:
     """Angles in an equal-area projection about the middle of the field, then a 1."""
     if field_radius(grid) > WIDEST_UNROLLED:
         raise InputError(
-            f"cylindrical spectra and multipoles need a field within "
+            f"cylindrical spectra, multipoles and cuts need a field within "
             f"{math.degrees(WIDEST_UNROLLED):.0f} degrees of its middle; drop the empty pixels, "
             "select a smaller field, or use the angular and radial spectra"
         )

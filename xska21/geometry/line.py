@@ -21,6 +21,8 @@ class LineOfSight:
     redshift: np.ndarray
     distance: np.ndarray
     width: np.ndarray
+    #: Its `lattice_index`.
+    index: np.ndarray
 
     @classmethod
     def of(cls, cube: xr.Dataset) -> Self:
@@ -42,13 +44,7 @@ class LineOfSight:
         per_hertz = cosmology.hubble_distance.value * cosmology.inv_efunc(redshift)
         per_hertz *= (1 + redshift) ** 2 / REST_FREQUENCY
         distance = cosmology.comoving_distance(redshift).value if len(redshift) else redshift
-        return cls(redshift, distance, per_hertz * width)
-
-    @property
-    def index(self) -> np.ndarray:
-        """Each channel's place among even steps, of which dropped channels would fill the rest."""
-        steps = -2 * np.diff(self.distance) / (self.width[1:] + self.width[:-1])
-        return np.r_[0, np.cumsum(np.maximum(steps.round(), 1))]
+        return cls(redshift, distance, per_hertz * width, lattice_index(frequency, width))
 
     @property
     def depth(self) -> float:
@@ -67,3 +63,17 @@ def channel_spacing(frequency: np.ndarray) -> np.ndarray:
     before, after = np.r_[steps[0], steps], np.r_[steps, steps[-1]]
     narrow = np.minimum(before, after)
     return np.where(np.maximum(before, after) > 1.5 * narrow, narrow, (before + after) / 2)
+
+
+def lattice_index(frequency: np.ndarray, width: np.ndarray | None = None) -> np.ndarray:
+    """Each ascending channel's place among even steps; dropped channels leave places empty."""
+    width = channel_spacing(frequency) if width is None else width
+    steps = 2 * np.diff(frequency) / (width[1:] + width[:-1])
+    return np.r_[0, np.cumsum(np.maximum(steps.round(), 1))][: len(frequency)]
+
+
+def channel_at(seen: np.ndarray, frequency: np.ndarray) -> np.ndarray:
+    """The ascending channel that holds each ``seen`` frequency; -1 where none does."""
+    half = channel_spacing(frequency) / 2
+    channel = np.searchsorted(frequency - half, seen, "right") - 1
+    return np.where(seen < (frequency + half * (1 + 1e-9))[channel], channel, -1)

@@ -1,8 +1,7 @@
-"""The standard analysis of a cube: flag, clean, correct and measure."""
+"""The standard analysis of a cube: flag, clean, correct, measure and test."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,35 +13,22 @@ from xska21.core.backend import dataset_to_gpu, dataset_to_host
 from xska21.core.errors import InputError
 from xska21.core.model import CUBES, checked, good_values, kind_of, measured
 from xska21.foregrounds.cleaning import clean
-from xska21.geometry.cone import WIDEST_UNROLLED
-from xska21.geometry.grid import field_radius, grid_of
 from xska21.io.atomic import staged
 from xska21.io.opening import open
 from xska21.io.saving import save
+from xska21.pipeline.measurements import Choices, Measurements, is_wide, measure
 from xska21.pipeline.report import Findings, write_report
 from xska21.rfi.flagging import flag
-from xska21.stats.plan import SpectrumKind
 from xska21.stats.power import pspec
-from xska21.validation.transfer import transfer_function
+from xska21.stats.splits import coadd
 
-#: What an analysis writes; only a wide sky has the radial spectrum.
-OUTPUTS = ("cleaned.zarr", "pspec.nc", "pspec_radial.nc", "report.html")
+#: What an analysis may write.
+OUTPUTS = (
+    *("cleaned.zarr", "cleaned_coadd.zarr", "pspec.nc", "pspec_radial.nc"),
+    *("pspec_galaxies.nc", "stack.nc", "nulls.nc", "report.html"),
+)
 
 Progress = Callable[[str], AbstractContextManager[Any]]
-
-
-@dataclass(frozen=True)
-class Choices:
-    """The options of the verbs that an analysis calls."""
-
-    flag: bool = True
-    n_modes: int | None = None
-    n_mocks: int = 100
-    seed: int = 0
-    bins: int | None = None
-    noise: Any = None
-    signal: Any = None
-    gpu: bool = False
 
 
 def analyse(
@@ -54,7 +40,7 @@ def analyse(
     truth: xr.DataArray | None = None,
     progress: Progress = nullcontext,
 ) -> Findings:
-    """Analyse ``cube`` and write the `OUTPUTS` to ``directory``: all of them, or none.
+    """Analyse ``cube`` and write its `OUTPUTS` to ``directory``: all of them, or none.
 
     ``truth`` is a signal whose spectrum the report draws behind the measured one.
     """
@@ -65,23 +51,39 @@ def analyse(
     with staged(directory, OUTPUTS, overwrite) as folder:
         cube = cube if cube.SKY.chunks else cube.chunk()
         # Building the lazy analysis shows faults in the options now, before any long work.
-        _spectra(_cleaned(place(cube), choices), _kinds(cube), choices)
+        _measured(_cleaned(place(cube), choices), choices)
         with progress("Reading"):
             cube, given = _footprint(cube)
         with progress("Flagging and cleaning" if choices.flag else "Cleaning"):
-            stored = open(save(_cleaned(place(cube), choices), folder / "cleaned.zarr"))
+            cubes = zip(_cleaned(place(cube), choices), OUTPUTS, strict=False)
+            stored = [open(save(cleaned, folder / name)) for cleaned, name in cubes]
         with progress("Injecting mocks and measuring"):
-            (results,) = dask.compute(_spectra(place(stored), _kinds(stored), choices))
+            (found,) = dask.compute(_measured([*map(place, stored)], choices))
         with progress("Reporting"):
-            findings = _findings(stored, given, results, truth, choices)
-            for name, spectrum in zip(OUTPUTS[1:], findings.spectra, strict=False):
-                save(spectrum, folder / name)
+            found = {
+                name: {k: dataset_to_host(v) for k, v in parts.items()}
+                for name, parts in found.items()
+            }
+            _save(found, folder)
+            if truth is not None:
+                found["pspec"]["truth"] = _true_spectrum(
+                    stored[0], truth, found["pspec"]["spectrum"], choices
+                )
+            findings = Findings.of(stored[0], given, found, choices)
         write_report(findings, folder / "report.html")
     return findings
 
 
-def _cleaned(cube: xr.Dataset, choices: Choices) -> xr.Dataset:
-    return clean(flag(cube) if choices.flag else cube, n_modes=choices.n_modes)
+def _cleaned(cube: xr.Dataset, choices: Choices) -> list[xr.Dataset]:
+    """The cleaned cube; and, if galaxies are to be crossed with splits, their cleaned mean."""
+    cubes = [flag(cube) if choices.flag else cube]
+    if "split" in cube.dims and choices.galaxies is not None:
+        cubes.append(coadd(cubes[0]))
+    return [clean(part, n_modes=choices.n_modes) for part in cubes]
+
+
+def _measured(cubes: list[xr.Dataset], choices: Choices) -> Measurements:
+    return measure(cubes[0], cubes[-1], choices)
 
 
 def _footprint(cube: xr.Dataset) -> tuple[xr.Dataset, int]:
@@ -94,46 +96,23 @@ def _footprint(cube: xr.Dataset) -> tuple[xr.Dataset, int]:
         )
     if kind_of(cube) == "healpix" and not counts.all():
         observed = cube.isel(cell=np.flatnonzero(counts))
-        cube = cube if _is_wide(observed) else observed
+        cube = cube if is_wide(observed) else observed
     return cube, int(counts.sum())
 
 
-def _is_wide(cube: xr.Dataset) -> bool:
-    return kind_of(cube) == "healpix" and field_radius(grid_of(cube)) > WIDEST_UNROLLED
+def _save(found: Measurements, folder: Path) -> None:
+    for name, parts in found.items():
+        if "spectrum" not in parts:
+            save(parts.get("stack", xr.DataTree.from_dict(parts)), folder / f"{name}.nc")
+            continue
+        ds = parts["spectrum"].assign(transfer=parts["loss"].transfer.variable)
+        if "covariance" in parts:
+            ds["covariance"] = parts["covariance"].covariance.reset_coords(drop=True)
+        save(ds, folder / f"{name}.nc")
 
 
-def _kinds(cube: xr.Dataset) -> list[SpectrumKind]:
-    return ["angular", "radial"] if _is_wide(cube) else ["spherical"]
-
-
-def _spectra(
-    cleaned: xr.Dataset, kinds: list[SpectrumKind], choices: Choices
-) -> list[tuple[xr.Dataset, xr.Dataset]]:
-    results = []
-    for kind in kinds:
-        options = {"n_mocks": choices.n_mocks, "seed": choices.seed, "signal": choices.signal}
-        loss = transfer_function(cleaned, kind, bins=choices.bins, **options)
-        results.append(
-            (pspec(cleaned, kind, bins=choices.bins, noise=choices.noise, transfer=loss), loss)
-        )
-    return results
-
-
-def _findings(
-    cleaned: xr.Dataset,
-    given: int,
-    results: list[tuple[xr.Dataset, xr.Dataset]],
-    truth: xr.DataArray | None,
-    choices: Choices,
-) -> Findings:
-    spectra = [dataset_to_host(p.assign(transfer=loss.transfer.variable)) for p, loss in results]
-    true_spectra = []
-    if truth is not None:
-        signal = (
-            measured(cleaned).assign(SKY=truth.where(good_values(cleaned))).drop_attrs(deep=False)
-        )
-        true_spectra = [
-            pspec(signal, p.attrs["kind"], bins=choices.bins).compute() for p in spectra
-        ]
-    losses = [dataset_to_host(loss) for _, loss in results]
-    return Findings.of(cleaned, given, spectra, losses, true_spectra, vars(choices))
+def _true_spectrum(
+    cleaned: xr.Dataset, truth: xr.DataArray, spectrum: xr.Dataset, choices: Choices
+) -> xr.Dataset:
+    signal = measured(cleaned).assign(SKY=truth.where(good_values(cleaned))).drop_attrs(deep=False)
+    return pspec(signal, spectrum.attrs["kind"], **choices.binning).compute()

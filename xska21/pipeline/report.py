@@ -2,6 +2,7 @@
 
 import base64
 import io
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.resources import files
@@ -17,7 +18,9 @@ from matplotlib.figure import Figure
 
 from xska21.core.model import good_values, pixel_dims
 from xska21.core.provenance import __version__
+from xska21.pipeline.measurements import Choices, Measurements
 from xska21.pipeline.summary import describe
+from xska21.pipeline.tables import fit_table, null_table, spectrum_table
 from xska21.plotting.dispatch import plot
 from xska21.validation.transfer import LEAST_TRANSFER
 
@@ -26,50 +29,74 @@ from xska21.validation.transfer import LEAST_TRANSFER
 class Findings:
     """What an analysis chose and measured. The cube's figures are PNG, in base 64."""
 
-    spectra: list[xr.Dataset]
-    losses: list[xr.Dataset]
-    truths: list[xr.Dataset]
+    measured: Measurements
     about: dict[str, str]
     choices: dict[str, str]
     flags: dict[str, str]
     figures: dict[str, str]
 
     @classmethod
-    def of(
-        cls,
-        cleaned: xr.Dataset,
-        given: int,
-        spectra: list[xr.Dataset],
-        losses: list[xr.Dataset],
-        truths: list[xr.Dataset],
-        options: Mapping[str, Any],
-    ) -> Self:
+    def of(cls, cleaned: xr.Dataset, given: int, found: Measurements, choices: Choices) -> Self:
         """From the cleaned cube, the count of good voxels before flagging, and the results."""
         figures = {
             view or "residual": _png(plot(cleaned, view)) for view in (None, "flags", "eigenvalues")
         }
-        choices = _choices(cleaned, spectra[0], options)
-        return cls(
-            spectra, losses, truths, describe(cleaned), choices, _flags(cleaned, given), figures
-        )
+        made = _choices(cleaned, found["pspec"]["spectrum"], vars(choices)) | _tests(found, choices)
+        first = cleaned.isel(n_modes=0) if "n_modes" in cleaned.dims else cleaned
+        return cls(found, describe(cleaned), made, _flags(first, given), figures)
+
+    def verdicts(self) -> dict[str, str]:
+        """A line for each fit and each null test."""
+        lines = {}
+        for name, parts in self.measured.items():
+            if "covariance" in parts:
+                sigmas = ", ".join(
+                    f"{x:.1f}σ" for x in parts["spectrum"].significance.values.ravel()
+                )
+                lines["With galaxies" if name == "pspec_galaxies" else "Detection"] = sigmas
+        for name, null in self.measured.get("nulls", {}).items():
+            chances = ", ".join(f"{x:.2g}" for x in null.pte.values.ravel())
+            lines[f"Null: {name.replace('_', ' ')}"] = f"probability to exceed {chances}"
+        return lines
 
 
 def write_report(findings: Findings, path: Path) -> None:
     """Write the report. Text from the user's files is escaped."""
-    sections = []
-    for number, (spectrum, loss) in enumerate(zip(findings.spectra, findings.losses, strict=True)):
-        figure, (left, right) = plt.subplots(1, 2, figsize=(11.5, 4.4), layout="constrained")
-        plot(spectrum, ax=left, truth=findings.truths[number] if findings.truths else None)
-        plot(loss, ax=right)
-        sections.append({**spectrum.attrs, "figure": _png(figure), "table": _table(spectrum)})
+    found = findings.measured
+    nulls = [
+        {"name": name.replace("_", " "), "figure": _png(plot(null)), "table": null_table(null)}
+        for name, null in found.get("nulls", {}).items()
+    ]
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     template = environment.from_string(
         files(__package__).joinpath("report.html").read_text("utf-8")
     )
     page = template.render(
-        found=findings, sections=sections, version=__version__, least=LEAST_TRANSFER
+        found=findings,
+        sections=[_section(**parts) for parts in found.values() if "spectrum" in parts],
+        stack=_png(plot(found["stack"]["stack"])) if "stack" in found else None,
+        nulls=nulls,
+        version=__version__,
+        least=LEAST_TRANSFER,
     )
     path.write_text(page, encoding="utf-8")
+
+
+def _section(
+    spectrum: xr.Dataset,
+    loss: xr.Dataset,
+    covariance: xr.Dataset | None = None,
+    truth: xr.Dataset | None = None,
+) -> dict[str, Any]:
+    count = 2 if covariance is None else 3
+    figure, axes = plt.subplots(1, count, figsize=(5.2 * count + 1, 4.4), layout="constrained")
+    plot(spectrum, ax=axes[0], truth=truth)
+    plot(loss, ax=axes[1])
+    if covariance is not None:
+        plot(covariance, ax=axes[2])
+    cross = json.loads(spectrum.attrs["estimator"]).get("cross")
+    tables = {"table": spectrum_table(spectrum, loss), "fit": fit_table(spectrum)}
+    return {**spectrum.attrs, **tables, "figure": _png(figure), "cross": cross}
 
 
 def _png(figure: Figure) -> str:
@@ -86,7 +113,9 @@ def _choices(
     how = "chosen from the eigenvalues" if options["n_modes"] is None else "as asked"
     signal = "the fiducial HI model" if options["signal"] is None else "the given P(k)"
     noise = "still in the spectrum"
-    if (level := options["noise"]) is not None:
+    if "split" in cleaned.dims:
+        noise = f"left out by crossing {cleaned.sizes['split']} splits"
+    elif (level := options["noise"]) is not None:
         noise = "subtracted: " + ("1 / weight" if isinstance(level, str) else f"{level} per voxel")
     return {
         "Flagging": "bad channels, pixels and voxels" if options["flag"] else "none",
@@ -113,17 +142,29 @@ def _flags(cleaned: xr.Dataset, given: int) -> dict[str, str]:
     }
 
 
-def _table(spectrum: xr.Dataset) -> list[list[str]] | None:
-    """The numbers of a spectrum that is a single curve, under their headings."""
-    if spectrum.power.dims != ("k",):
-        return None
-    names = ("k", "power", "error", "transfer", "beam_window", "mode_count")
-    units = [spectrum[name].attrs["units"] for name in names]
-    head = [
-        name if unit == "1" else f"{name} [{unit}]" for name, unit in zip(names, units, strict=True)
-    ]
-    rows = zip(*(spectrum[name].values for name in names), strict=True)
-    return [
-        head,
-        *([f"{value:.4g}" if np.isfinite(value) else "–" for value in row] for row in rows),
-    ]
+def _tests(found: Measurements, choices: Choices) -> dict[str, str]:
+    """What was done beyond the spectrum and, where something was not, what it needs."""
+    facts, cuts = {}, {k: v for k, v in choices.binning.items() if k != "bins" and v is not None}
+    if cuts:
+        ranges = (
+            f"{name} from {low or 0:g} to {high or 'any'}" for name, (low, high) in cuts.items()
+        )
+        facts["Modes kept"] = f"{'; '.join(ranges)}, in 1/Mpc"
+    spreads = [parts["covariance"] for parts in found.values() if "covariance" in parts]
+    facts["Covariance and fit"] = (
+        "none: they need splits or a noise level, and at least 4 more mocks than bins"
+    )
+    if spreads:
+        samples = "mock surveys" if spreads[0].attrs["method"] == "mocks" else "jackknife patches"
+        factor = float(spreads[0].hartlap.min())
+        facts["Covariance and fit"] = (
+            f"{spreads[0].n_samples} {samples}, Hartlap factor {factor:.2f}"
+        )
+    if choices.galaxies is not None:
+        census, listed = found["pspec_galaxies"]["spectrum"].attrs, choices.galaxies.attrs
+        unusable = sum(count for name, count in listed.items() if name.startswith("dropped_"))
+        facts["Galaxies"] = (
+            f"{census['galaxies_used']:,} used, {census['galaxies_outside']:,} outside the cube, "
+            f"{unusable:,} rows dropped" + ("" if "bias" in listed else "; a fit needs their bias")
+        )
+    return facts

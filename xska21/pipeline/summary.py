@@ -17,7 +17,9 @@ _INTERNAL = ("cleaning", "estimator", "grid", "frame", "noise", "beam", "signal_
 def describe(ds: xr.Dataset) -> dict[str, str]:
     """Names and values that say what ``ds`` holds."""
     kind = kind_of(ds)
-    main = next((ds[name] for name in ("SKY", "SPECTRUM", "power", "transfer") if name in ds), ds)
+    main = next(
+        (ds[name] for name in ("SKY", "SPECTRUM", "power", "transfer", "null") if name in ds), ds
+    )
     facts = {
         "Kind": " ".join(filter(None, (ds.attrs.get("kind"), NOUNS[kind] if kind else "unknown"))),
         "Shape": " × ".join(f"{size} {dim}" for dim, size in main.sizes.items()),

@@ -75,7 +75,7 @@ def draw_eigenvalues(ax: Axes, eigenvalues: xr.DataArray, removed: int, note: st
 
 def draw_modes(left: Axes, right: Axes, cleaned: xr.Dataset, note: str) -> None:
     """The eigenvalues, and the spectra of the modes that were removed."""
-    if not {"eigenvalues", "mixing_matrix", "n_modes"} <= cleaned.keys():
+    if not {"eigenvalues", "mixing_matrix", "n_modes"} <= cleaned.variables.keys():
         raise InputError("the data have no eigenvalues; clean them with PCA first")
     fit = cleaned[["eigenvalues", "mixing_matrix", "n_modes"]].compute().sortby("frequency")
     count = int(fit.n_modes)

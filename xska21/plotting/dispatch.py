@@ -1,5 +1,6 @@
 """The `plot` verb."""
 
+from collections.abc import Callable
 from typing import Any, Literal, cast
 
 import matplotlib.pyplot as plt
@@ -9,12 +10,18 @@ from matplotlib.figure import Figure
 
 from xska21.core.backend import dataset_to_host
 from xska21.core.errors import InputError
-from xska21.core.model import CUBES, as_dataset, checked, extra_dims, kind_of
+from xska21.core.model import CUBES, Kind, as_dataset, checked, extra_dims, kind_of
+from xska21.plotting.checks import draw_covariance, draw_null, draw_stack
 from xska21.plotting.cubes import draw_cube, draw_eigenvalues, draw_flags, draw_modes, draw_slices
 from xska21.plotting.spectra import draw_spectrum, draw_transfer
 from xska21.plotting.style import first_plane
 
 _VIEWS = {None: draw_cube, "flags": draw_flags, "eigenvalues": draw_modes}
+_IN_ONE: dict[Kind, Callable[[Axes, xr.Dataset], None]] = {
+    "transfer": draw_transfer,
+    "covariance": draw_covariance,
+    "null": draw_null,
+}
 
 
 def plot(
@@ -25,7 +32,7 @@ def plot(
     truth: xr.Dataset | None = None,
     ax: Any = None,
 ) -> Figure:
-    """Draw a cube, a box, eigenvalues, a spectrum or a transfer function, computing it first.
+    """Draw a cube, a box, eigenvalues, or what any verb measured of them, computing it first.
 
     Parameters
     ----------
@@ -36,7 +43,7 @@ def plot(
     truth
         For a spectrum, another to draw as a line behind it.
     ax
-        The axes to draw in: one for a spectrum or transfer function, two for a cube or box.
+        The axes to draw in: two for a cube, a box or a stack, and otherwise one.
     """
     ds = dataset_to_host(as_dataset(data))
     kind = kind_of(ds)
@@ -48,9 +55,12 @@ def plot(
         ds, truth = ds.compute(), None if truth is None else dataset_to_host(truth).compute()
         axes = _axes(ax, 1)
         draw_spectrum(axes[0], ds if "error" in ds else ds.assign(error=0 * ds.power), truth)
-    elif kind == "transfer":
+    elif kind in _IN_ONE:
         ds, axes = ds.compute(), _axes(ax, 1)
-        draw_transfer(axes[0], ds)
+        _IN_ONE[kind](axes[0], ds)
+    elif kind == "stack":
+        ds, axes = ds.compute(), _axes(ax, 2)
+        draw_stack(axes[0], axes[1], ds)
     elif kind is None and "eigenvalues" in ds:
         note, ds = first_plane(ds.compute(), [d for d in ds.eigenvalues.dims if d != "eigenmode"])
         axes = _axes(ax, 1)

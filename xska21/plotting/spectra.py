@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import astropy.units as u
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 
+from xska21.core.units import unit_of
 from xska21.plotting.style import (
     axis_label,
     each_curve,
@@ -34,7 +34,9 @@ def draw_spectrum(ax: Axes, spectrum: xr.Dataset, truth: xr.Dataset | None = Non
             ax,
             plane,
             positive,
-            with_unit("$P$", unit),
+            with_unit(
+                r"$\Delta^2$" if spectrum.attrs.get("converted") == "delta2" else "$P$", unit
+            ),
             norm=LogNorm() if positive.count() else None,
         )
         ax.set_title(f"Cylindrical spectrum{note}\n{title}", fontsize="medium")
@@ -52,15 +54,18 @@ def draw_spectrum(ax: Axes, spectrum: xr.Dataset, truth: xr.Dataset | None = Non
                 lw=1.2,
                 label=None if number else "true signal",
             )
+    name = _NAMES.get(kind, "$P$")
+    if spectrum.attrs.get("converted") == "delta2":
+        name = r"$k\,\Delta^2_\ell$" if kind == "multipoles" else r"$\Delta^2$"
     if kind == "multipoles":
-        unit = unit / u.Mpc
+        unit = unit * unit_of(spectrum.k)
     noun = "" if kind == "multipoles" else " spectrum"
     averaged = ", mean over channels" if "frequency" in spectrum.dims else ""
     ax.set_title(f"{kind.capitalize()}{noun}{averaged}\n{title}", fontsize="medium")
     ax.set(
         xscale="log",
         xlabel=axis_label(spectrum, dim),
-        ylabel=with_unit(_NAMES.get(kind, "$P$"), unit),
+        ylabel=with_unit(name, unit),
     )
     mark_wavenumbers(ax.xaxis, *ax.get_xlim())
     if len(ax.get_legend_handles_labels()[1]) > 1:
@@ -78,6 +83,15 @@ def _draw_points(
     bars = ax.errorbar(
         k[~negative], power[~negative], error[~negative], label=label or "measured", **style
     )
+    if "model" in curve:
+        ax.plot(
+            k,
+            curve.model * scale,
+            "--",
+            c=bars[0].get_color(),
+            lw=1.2,
+            label=None if label else "fitted model",
+        )
     if negative.any():
         colour = bars[0].get_color()
         ax.errorbar(
@@ -99,7 +113,8 @@ def _draw_points(
 
 def draw_transfer(ax: Axes, transfer: xr.Dataset) -> None:
     """The share of power that survives, with its scatter from mock to mock."""
-    modes = f", {int(transfer.n_modes.max())} modes removed" if "n_modes" in transfer else ""
+    counts = ", ".join(map(str, np.unique(transfer.get("n_modes", []))))
+    modes = f", {counts} modes removed" if counts else ""
     title = f"Transfer function{modes}\n{transfer.attrs.get('n_mocks', '?')} mocks"
     if transfer.attrs.get("kind") == "cylindrical":
         note, plane = first_plane(

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xska21.core.catalogue import Population, rows_of, selection_of
 from xska21.core.errors import InputError
 from xska21.core.provenance import with_history
 from xska21.core.slabs import runs_of
@@ -16,7 +17,7 @@ from xska21.geometry.grid import Grid
 from xska21.numerics.random import stream
 from xska21.simulate.design import Survey
 from xska21.simulate.stage import Stage
-from xska21.sky.hi import HI, Tracer
+from xska21.sky.hi import HI, Sampler, Tracer
 
 _MOST_GALAXIES = 2**27
 # No part of a pixel is further than this many of its spacings from its centre.
@@ -29,6 +30,8 @@ def galaxies(
     *,
     density: float | Callable[[np.ndarray], Any] = 3e-4,
     bias: float = 1.5,
+    correlation: float = 1.0,
+    dispersion: Any = 0.0,
     seed: int = 0,
     like: xr.Dataset | xr.DataArray | None = None,
     **changes: Any,
@@ -44,27 +47,41 @@ def galaxies(
         Those of the survey. Only its grid and its seed affect the matter.
     density
         The mean number in a comoving Mpc³: a constant, or a function of redshift.
-    bias
-        The linear bias.
+    bias, correlation, dispersion
+        As for `~xska21.catalogue`.
 
     Returns
     -------
     xarray.Dataset
-        ``ra``, ``dec`` and the observed ``redshift``, along ``galaxy``.
+        A catalogue, with the observed redshifts and its own selection function.
     """
     stage = Stage(preset, like, seed, changes)
     in_real_space = any(isinstance(hi, HI) and not hi.redshift_space for hi in stage.design.hi)
-    tracer = Tracer(HI(bias=bias, redshift_space=not in_real_space), stage.scene)
+    population = Population(bias, correlation, dispersion)
+    tracer = Tracer(HI(redshift_space=not in_real_space).for_galaxies(population), stage.scene)
     mean = _per_voxel(density, tracer, len(stage.grid.pixel_area))
     runs = [run for run in runs_of(stage.slabs) if run.start < len(mean)]
-    found = np.hstack(in_parallel(lambda run: _sample(tracer, mean, run), runs))
-    labels = zip(("ra", "dec", "redshift"), found, ("deg", "deg", "1"), strict=True)
-    catalogue = xr.Dataset(
-        {name: ("galaxy", values, {"units": unit}) for name, values, unit in labels},
-        {"cosmology": stage.coords.cosmology.variable},
+    found = np.hstack(
+        in_parallel(lambda run: _sample(tracer, mean, run, population.correlation), runs)
     )
+    catalogue = rows_of(dict(zip(("ra", "dec", "redshift"), found, strict=True)), "galaxy")
+    catalogue = catalogue.merge(_selection(stage, mean / tracer.volume))
+    catalogue.attrs = population.attrs()
     options = {"density": density, "bias": bias, "seed": seed} | changes
     return with_history(catalogue, xr.Dataset(), "simulate.galaxies", [preset], options)
+
+
+def _selection(stage: Stage, density: np.ndarray) -> xr.Dataset:
+    """The density in each channel, which holds over the whole grid."""
+    redshift = REST_FREQUENCY / stage.frequency[: len(density)] - 1
+    edges = (
+        REST_FREQUENCY
+        / (stage.frequency[[0, len(density) - 1]] + stage.scene.width[[0, -1]] * [-0.5, 0.5])
+        - 1
+    )
+    if not density.any():
+        return xr.Dataset()
+    return selection_of(lambda z: np.interp(z, redshift[::-1], density[::-1]), edges)
 
 
 def _per_voxel(density: Any, tracer: Tracer, pixels: int) -> np.ndarray:
@@ -82,11 +99,12 @@ def _per_voxel(density: Any, tracer: Tracer, pixels: int) -> np.ndarray:
     return mean
 
 
-def _sample(tracer: Tracer, mean: np.ndarray, channels: slice) -> np.ndarray:
+def _sample(tracer: Tracer, mean: np.ndarray, channels: slice, correlation: float) -> np.ndarray:
     scene, grid = tracer.scene, tracer.scene.canvas.grid
     rng = stream(*scene.key, "galaxies", channels.start)
     area = grid.pixel_area / scene.canvas.pixel_area
-    counts = rng.poisson(scene.canvas.crop(tracer.density(channels)) * mean[channels, None] * area)
+    contrast = Sampler(tracer, channels).density(scene.key, correlation)
+    counts = rng.poisson(scene.canvas.crop(contrast) * mean[channels, None] * area)
     row, pixel = (index.repeat(counts[counts > 0]) for index in counts.nonzero())
     offset = rng.uniform(-0.5, 0.5, len(row)) * scene.width[channels][row]
     directions = rotated(_within(grid, pixel, rng), scene.frame, "icrs")

@@ -8,7 +8,7 @@ import xarray as xr
 
 from xska21.core.graph import later
 from xska21.core.options import by_name
-from xska21.core.units import label, parse_unit
+from xska21.core.units import label, parse_unit, whole_number
 from xska21.instrument.convolution import see_canvas
 from xska21.instrument.coverage import Coverage, Schedule
 from xska21.instrument.record import beam_coords
@@ -27,6 +27,7 @@ def survey(
     chunks: Any = "auto",
     like: xr.Dataset | xr.DataArray | None = None,
     noise: bool = True,
+    splits: int | None = None,
     **changes: Any,
 ) -> xr.Dataset:
     """A lazy cube of a simulated survey, in which every part of the truth is kept.
@@ -44,6 +45,8 @@ def survey(
         A cube whose channels, pixels and cosmology are used in place of the preset's.
     noise
         Whether to add the radiometer noise that ``WEIGHT`` describes.
+    splits
+        Share the observing evenly between so many maps, along ``split``, each with its own noise.
     **changes
         Any option of the `Survey`, its strategy, its `~xska21.instrument.Telescope`, or the
         telescope's `~xska21.instrument.Beam` or `~xska21.instrument.Dishes`.
@@ -57,18 +60,33 @@ def survey(
     stage = Stage(preset, like, seed, changes)
     telescope, scene = stage.design.telescope, stage.shared_scene
     response = telescope.response(stage.frequency)
-    radiometer = Radiometer.of(telescope, stage.frequency, (stage.seed,))
+    count = 1 if splits is None else whole_number(splits, "splits", least=2)
+    rate = Radiometer.of(telescope, stage.frequency, ()).rate / count
+    radiometers = [Radiometer(rate, (stage.seed, n)) for n in range(count)]
     coverage = later(_coverage, stage.schedule(), not response.is_round, scene)
     parts = {
         name: stage.maps(partial(_observed, response), scene, coverage, layers)
         for name, layers in stage.layers().items()
     }
-    parts |= {"noise": stage.maps(radiometer.noise, coverage)} if noise else {}
-    cube = stage.cube(parts).assign_coords(beam_coords(telescope, stage.frequency))
-    weight = stage.maps(radiometer.weight, coverage)
+    cubes = [
+        stage.cube(parts | ({"noise": stage.maps(radiometer.noise, coverage)} if noise else {}))
+        for radiometer in radiometers
+    ]
+    cube = (
+        cubes[0]
+        if splits is None
+        else xr.concat(cubes, xr.DataArray(np.arange(count), dims="split", name="split"))
+    )
+    cube = cube.assign_coords(beam_coords(telescope, stage.frequency))
+    weight = stage.maps(radiometers[0].weight, coverage)
     cube["WEIGHT"] = (stage.dims, weight, {"units": label(parse_unit("K-2"))})
     cube.attrs["telescope"] = telescope.name
-    options = {"seed": seed} | ({} if noise else {"noise": noise}) | changes
+    options = (
+        {"seed": seed}
+        | ({} if noise else {"noise": noise})
+        | ({"splits": splits} if splits else {})
+        | changes
+    )
     return stage.delivered(cube, chunks, "simulate.survey", preset, **options)
 
 

@@ -30,7 +30,6 @@ def demo_survey(seed: int = 0) -> xr.Dataset:
         pixel_size=0.25,
         hours=1200,
         beam="gaussian",
-        hi=HI(lognormal=False),
         point_sources=DiffuseSources(),
         leakage=None,
     )

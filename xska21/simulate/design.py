@@ -9,7 +9,7 @@ import xarray as xr
 from xska21.core import coordinates
 from xska21.core.cosmology import DEFAULT, cosmology_coords
 from xska21.core.errors import InputError
-from xska21.core.model import CUBES, as_dataset, checked, extra_dims
+from xska21.core.model import CUBES, as_dataset, checked, extra_dims, voxels_of
 from xska21.core.options import (
     Band,
     Model,
@@ -156,10 +156,8 @@ def coords_of(cube: xr.Dataset | xr.DataArray, caller: str) -> xr.Dataset:
     """The coordinates that say which voxels ``cube`` has."""
     ds = checked(as_dataset(cube), caller, CUBES)
     ds = ds.isel(dict.fromkeys(extra_dims(ds), 0), drop=True)
-    names = ("frequency", "y", "x", "cell_ids", "projection", "cosmology")
-    coords = {name: ds[name].variable for name in names if name in ds.coords}
-    frame = {"frame": ds.attrs["frame"]} if "frame" in ds.attrs else {}
-    return xr.Dataset(coords=cosmology_coords(DEFAULT) | coords, attrs=frame)
+    coords = voxels_of(ds)
+    return coords if "cosmology" in coords else coords.assign_coords(cosmology_coords(DEFAULT))
 
 
 def _require_few(pixels: float) -> None:

@@ -16,6 +16,7 @@ import numpy as np
 from xska21.core.errors import InputError
 from xska21.core.units import REST_FREQUENCY, in_units
 from xska21.geometry.frames import rotated, to_vectors
+from xska21.geometry.line import channel_at
 from xska21.sky.hi import line_of
 from xska21.sky.scene import Component, Layer, Scene
 
@@ -85,9 +86,8 @@ class Halos(Component):
         speed = 0 if self.velocity is None else self.velocity / constants.c.to_value("km/s")
         stretch = (1 + self.redshift) * (1 + speed)
         seen = REST_FREQUENCY / np.where(stretch > 0, stretch, np.nan)
-        channel = np.searchsorted(scene.frequency - scene.width / 2, seen, "right") - 1
-        within = seen < (scene.frequency + scene.width / 2)[channel]
-        return np.where(within & (channel < len(line_of(scene).redshift)), channel, -1)
+        channel = channel_at(seen, scene.frequency)
+        return np.where(channel < len(line_of(scene).redshift), channel, -1)
 
     def layer(self, scene: Scene) -> Layer:
         """Maps of the halos."""

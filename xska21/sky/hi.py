@@ -1,16 +1,17 @@
 """Neutral hydrogen after reionization, and other tracers of the same matter."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 
+from xska21.core.catalogue import Population
 from xska21.core.errors import InputError
 from xska21.core.options import Number, Switch
 from xska21.core.units import REST_FREQUENCY
 from xska21.geometry.line import LineOfSight
-from xska21.numerics.random import stream
+from xska21.numerics.random import Key, stream
 from xska21.sky.fields import LightCone, Slab
 from xska21.sky.lognormal import exponentiate
 from xska21.sky.matter import growth, linear_power
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from astropy.cosmology import FLRW
 
 _HIGHEST_REDSHIFT = 6.0
+_OMEGA, _BIAS = (4.8e-4, 3.9e-4, -6.5e-5), (0.667, 0.178, 0.0502)
 # In (Mpc/h)³ at z = 0, 1, 2 and on (Villaescusa-Navarro et al. 2018); the last is extrapolated.
 _SHOT_NOISE = (104.0, 124.0, 65.0, 39.0, 14.0, 7.0, 3.5)
 
@@ -37,6 +39,8 @@ class HI(Component):
         A constant in Mpc³, or zero, in place of the evolving one.
     redshift_space
         Whether to include Kaiser's term f μ².
+    dispersion
+        σ_v in km/s, for fingers of God: the clustering is divided by 1 + [k μ σ_v (1 + z) / H]².
     lognormal
         Whether a simulation is lognormal with Poisson shot noise, and so never negative, or
         Gaussian. The spectrum is the same.
@@ -46,11 +50,22 @@ class HI(Component):
     bias: Annotated[float | None, Number(least=0)] = None
     shot_noise: Annotated[float | None, Number("Mpc3", least=0)] = None
     redshift_space: Switch = True
+    dispersion: Annotated[float, Number("km / s", least=0)] = 0.0
     lognormal: Switch = True
+
+    def omega_b(self, redshift: np.ndarray) -> np.ndarray:
+        """Ω_HI times the bias, which is what a spectrum's amplitude measures."""
+        return _fitted(self.omega_hi, _OMEGA, redshift) * _fitted(self.bias, _BIAS, redshift)
+
+    def for_galaxies(self, population: Population) -> "HI":
+        """The model whose `clustering` is that of galaxies in the same space."""
+        if population.bias is None:
+            raise InputError("a model of the galaxies needs their bias; give xs.catalogue bias=")
+        return replace(self, bias=population.bias, dispersion=population.dispersion, lognormal=True)
 
     def mean_temperature(self, redshift: np.ndarray, cosmology: "FLRW") -> np.ndarray:
         """The mean brightness temperature in K: 180 h Ω_HI (1 + z)² / E(z) mK."""
-        omega = _fitted(self.omega_hi, (4.8e-4, 3.9e-4, -6.5e-5), redshift)
+        omega = _fitted(self.omega_hi, _OMEGA, redshift)
         return 0.18 * cosmology.h * omega * (1 + redshift) ** 2 * cosmology.inv_efunc(redshift)
 
     def clustering(
@@ -58,8 +73,11 @@ class HI(Component):
     ) -> np.ndarray:
         """(b + f μ²)² P_m in Mpc³, for ``k`` in 1/Mpc. The arrays broadcast."""
         factor, rate = growth(redshift, cosmology)
-        bias = _fitted(self.bias, (0.667, 0.178, 0.0502), redshift)
+        bias = _fitted(self.bias, _BIAS, redshift)
         amplitude = factor * (bias + self.redshift_space * rate * mu**2)
+        if self.dispersion:
+            length = self.dispersion * (1 + redshift) / cosmology.H(redshift).value
+            amplitude = amplitude / np.sqrt(1 + (k * mu * length) ** 2)
         grid = np.geomspace(max(np.min(k), 1e-6), 1.01 * max(np.max(k), 1e-6), 2048)
         return amplitude**2 * np.interp(k, grid, linear_power(grid, cosmology))
 
@@ -96,19 +114,14 @@ class HI(Component):
 
     def layer(self, scene: Scene) -> Layer:
         """A light cone, with its mean temperature. Above the 21-cm line it is zero."""
-        return partial(self._draw, Tracer(self, scene))
+        return partial(_draw, Tracer(self, scene))
 
-    def _draw(self, tracer: "Tracer", channels: slice) -> np.ndarray:
-        scene, redshift = tracer.scene, tracer.line.redshift[channels]
-        maps = np.zeros((channels.stop - channels.start, scene.canvas.size))
-        if not len(redshift):
-            return maps
-        mean = self.mean_temperature(redshift, scene.cosmology)
-        sources = tracer.volume[channels] / self.shot_power(redshift, scene.cosmology).clip(1e-9)
-        for row, density in enumerate(tracer.density(channels)):
-            rng = stream(*scene.key, "shot noise", channels.start + row)
-            maps[row] = mean[row] * self.brightness(density, sources[row], rng)
-        return maps
+
+def _draw(tracer: "Tracer", channels: slice) -> np.ndarray:
+    maps = np.zeros((channels.stop - channels.start, tracer.scene.canvas.size))
+    if below := len(tracer.volume[channels]):
+        maps[:below] = Sampler(tracer, channels).temperature(tracer.scene.key)
+    return maps
 
 
 def line_of(scene: Scene) -> LineOfSight:
@@ -121,18 +134,46 @@ class Tracer:
     """The scene's matter, as it is traced by something with the clustering of ``model``."""
 
     def __init__(self, model: HI, scene: Scene) -> None:
-        self.scene, self.line, self._lognormal = scene, line_of(scene), model.lognormal
+        self.model, self.scene, self.line = model, scene, line_of(scene)
         #: Of a voxel in each channel, in Mpc³.
         self.volume = scene.canvas.pixel_area * self.line.distance**2 * self.line.width
         if len(self.volume):
             power = partial(model.clustering, cosmology=scene.cosmology)
-            self._cone = LightCone(scene.canvas, self.line, power, lognormal=model.lognormal)
+            self.cone = LightCone(scene.canvas, self.line, power, lognormal=model.lognormal)
 
-    def density(self, channels: slice) -> np.ndarray:
-        """1 + δ on the canvas, in those of ``channels`` that lie below the line."""
-        slab = Slab(self._cone, channels)
-        maps = self.scene.canvas.synthesize(slab.draw((*self.scene.key, "matter"))).astype(float)
-        return exponentiate(maps, slab.variance[:, None]) if self._lognormal else 1 + maps
+
+class Sampler:
+    """Draws of a tracer on its canvas, in those of ``channels`` that lie below the line."""
+
+    def __init__(self, tracer: Tracer, channels: slice) -> None:
+        self._tracer, self._channels, self._slab = tracer, channels, Slab(tracer.cone, channels)
+        self._redshift = tracer.line.redshift[channels]
+        #: Of each channel, in K.
+        self.mean_temperature = tracer.model.mean_temperature(
+            self._redshift, tracer.scene.cosmology
+        )
+
+    def density(self, key: Key, correlation: float = 1.0) -> np.ndarray:
+        """1 + δ. Its Gaussian field has this ``correlation`` with the matter of ``key``."""
+        modes = self._slab.draw((*key, "matter"))
+        if correlation < 1:
+            modes *= correlation
+            modes += (1 - correlation**2) ** 0.5 * self._slab.draw((*key, "other matter"))
+        maps = self._tracer.scene.canvas.synthesize(modes).astype(float)
+        lognormal = self._tracer.model.lognormal
+        return exponentiate(maps, self._slab.variance[:, None]) if lognormal else 1 + maps
+
+    def temperature(self, key: Key) -> np.ndarray:
+        """In K, with its shot noise."""
+        model, cosmology = self._tracer.model, self._tracer.scene.cosmology
+        redshift, maps = self._redshift, self.density(key)
+        sources = self._tracer.volume[self._channels] / model.shot_power(redshift, cosmology).clip(
+            1e-9
+        )
+        for row, mean in enumerate(self.mean_temperature):
+            rng = stream(*key, "shot noise", self._channels.start + row)
+            maps[row] = mean * model.brightness(maps[row], sources[row], rng)
+        return maps
 
 
 def _require_fitted(redshift: np.ndarray) -> None:

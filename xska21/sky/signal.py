@@ -9,6 +9,7 @@ import astropy.units as u
 import numpy as np
 import xarray as xr
 
+from xska21.core.catalogue import Population
 from xska21.core.errors import InputError
 from xska21.core.units import in_units
 from xska21.sky.hi import HI
@@ -19,27 +20,43 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Signal:
-    """P(k, μ, z) in ``unit``² Mpc³, from an `HI` model or from a function of k or of k and μ."""
+    """P(k, μ, z) in ``unit`` Mpc³, from an `HI` model or from a function of k or of k and μ.
+
+    With ``galaxies``, it is the cross spectrum with them.
+    """
 
     model: HI | Callable[..., Any]
     unit: u.UnitBase
     cosmology: "FLRW"
+    galaxies: Population | None = None
 
     @classmethod
-    def of(cls, signal: Any, unit: u.UnitBase, cosmology: "FLRW") -> "Signal":
+    def of(
+        cls, signal: Any, sky: u.UnitBase, cosmology: "FLRW", galaxies: Population | None = None
+    ) -> "Signal":
         """From None (the fiducial model), a model, a function, or a spherical spectrum."""
+        unit = sky if galaxies else sky**2
         if isinstance(signal, xr.Dataset | xr.DataArray):
             table = signal.get("power") if isinstance(signal, xr.Dataset) else signal
             if table is None or table.dims != ("k",):
                 raise InputError("a spectrum given as signal= must be a power on k alone")
-            signal = PowerTable.of(table.k.values, in_units(table, unit**2 * u.Mpc**3, "signal"))
+            signal = PowerTable.of(table.k.values, in_units(table, unit * u.Mpc**3, "signal"))
         if signal is not None and not isinstance(signal, HI) and not callable(signal):
             raise InputError(
                 "signal= must be a function P(k) or P(k, mu), a spectrum, or xs.sky.HI"
             )
-        if (signal is None or isinstance(signal, HI)) and not unit.is_equivalent(u.K):
+        if (signal is None or isinstance(signal, HI)) and not sky.is_equivalent(u.K):
             raise InputError("the HI model is in K and the cube is not; give signal= as P(k)")
-        return cls(HI() if signal is None else signal, unit, cosmology)
+        return cls(HI() if signal is None else signal, unit, cosmology, galaxies)
+
+    def omega_b(self, redshift: float) -> float | None:
+        """Ω_HI b r, if the model has them."""
+        if not isinstance(self.model, HI):
+            return None
+        return (
+            float(self.model.omega_b(np.array(redshift)))
+            * (self.galaxies or Population()).correlation
+        )
 
     def require_range(self, redshift: np.ndarray) -> None:
         """Raise now, and not in the middle of a computation, if the model fails at ``redshift``."""
@@ -47,11 +64,18 @@ class Signal:
 
     def __call__(self, k: np.ndarray, mu: np.ndarray, redshift: np.ndarray) -> np.ndarray:
         """The power, in the broadcast shape of the arguments."""
-        if isinstance(self.model, HI):
+        if isinstance(self.model, HI) and self.galaxies:
+            pair, place = (self.model, self.model.for_galaxies(self.galaxies)), (k, mu, redshift)
+            power = np.sqrt(np.prod([part.clustering(*place, self.cosmology) for part in pair], 0))
+            level = self.galaxies.correlation * self.model.mean_temperature(
+                redshift, self.cosmology
+            )
+            power = level * power * u.K * u.Mpc**3
+        elif isinstance(self.model, HI):
             power = self.model.power(k, mu, redshift, self.cosmology) * u.K**2 * u.Mpc**3
         else:
             power = self.model(k, mu) if _takes_mu(self.model) else self.model(k)
-        power = in_units(power, self.unit**2 * u.Mpc**3, "signal")
+        power = in_units(power, self.unit * u.Mpc**3, "signal")
         if not (np.isfinite(power) & (power >= 0)).all():
             raise InputError(
                 f"signal= must be finite and not negative from k = {k.min():.2g} to "

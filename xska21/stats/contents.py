@@ -21,12 +21,14 @@ _PHRASES = {
 }
 
 
-def contents(fields: list[xr.Dataset], *, less_noise: bool, corrected: bool) -> dict[str, str]:
+def contents(
+    fields: list[xr.Dataset], *, crossed: bool, less_noise: bool, corrected: bool
+) -> dict[str, str]:
     """The attributes ``noise``, ``beam`` and ``signal_loss``, and all three in ``contents``."""
     state = {"noise": "included", "beam": "unknown", "signal_loss": "not cleaned"}
     if "z" in fields[0].dims:
         state |= {"beam": "none", "signal_loss": "none"}
-    if less_noise or len(fields) > 1:
+    if less_noise or crossed:
         state["noise"] = "subtracted" if less_noise else "only if shared"
     if any("beam_fwhm" in ds.coords for ds in fields):
         state["beam"] = "included"
@@ -35,9 +37,16 @@ def contents(fields: list[xr.Dataset], *, less_noise: bool, corrected: bool) -> 
     return state | {"contents": ", ".join(_PHRASES[i] for i in state.items() if i in _PHRASES)}
 
 
-def beam_window(plan: Plan, fields: list[xr.Dataset]) -> np.ndarray:
-    """The factor by which the beams damp isotropic power in each bin of each spectrum."""
-    beams = [beam for ds in (fields[0], fields[-1]) if (beam := response_of(ds))]
+def beam_window(plan: Plan, fields: list[xr.Dataset], once: bool = False) -> np.ndarray:
+    """The factor by which the beams damp isotropic power in each bin of each spectrum.
+
+    With ``once``, the other field is one that has no beam.
+    """
+    beams = [
+        beam
+        for ds in (fields[:1] if once else (fields[0], fields[-1]))
+        if (beam := response_of(ds))
+    ]
     if not beams:
         spectra = fields[0].sizes["frequency"] if plan.space.per_channel else 1
         return np.tile(1.0 * plan.is_monopole, (spectra, 1))

@@ -13,7 +13,7 @@ from xska21.geometry.bands import monopole_of
 from xska21.geometry.modes import pairs
 from xska21.stats.mixing import Window
 from xska21.stats.plan import Plan
-from xska21.stats.window import Decoupling, decouple
+from xska21.stats.window import Convolution, Decoupling, decouple
 
 
 @dataclass(frozen=True)
@@ -105,6 +105,26 @@ class Estimator:
             RawPower(table / self.norm[:, None], self.total(first * second) / self.norm)
             for table, (first, second) in zip(tables, pairs(fields), strict=True)
         ]
+
+    def raws_of(self, *values: Array) -> list[RawPower]:
+        """`raw` of values that are not yet weighed. Any NaN that has weight counts as zero."""
+        fields = [self.weigh(namespace(v).where(namespace(v).isnan(v), 0, v)) for v in values]
+        return self.raw(*fields)
+
+    def depths(self) -> np.ndarray:
+        """Each channel's share of a spectrum, up to a factor."""
+        if self.weight is None:
+            return np.ones(self.shape[0])
+        return to_host((self.weight * self.weight).sum(axis=1, dtype=np.float64))
+
+    def expected(self, true: RawPower) -> np.ndarray:
+        """The mean of `power` for a field whose ``true`` power has not yet met the window."""
+        if self.decoupling is None:
+            return self.power(true)
+        seen = Convolution(self.plan, self.decoupling.window, true.table, true.variance)
+        observed = np.column_stack([seen.mean(self.decoupling.bands), seen.variance])
+        power = seen.mean(self.plan.bins) + self.decoupling.applied(observed)
+        return np.where(self.empty, np.nan, power)
 
     def power(self, raw: RawPower) -> np.ndarray:
         """The power in each bin, free of the window; NaN where a bin or a channel is empty."""

@@ -9,13 +9,19 @@ import xarray as xr
 from xska21.core.backend import to_host
 from xska21.core.coordinates import read_record
 from xska21.core.errors import InputError
+from xska21.core.model import BIN_DIMS
 from xska21.geometry.bands import monopole_of
 
 
 def cleaning_choices(cleaned: xr.Dataset) -> xr.Dataset:
     """The scalars of a cleaning's fit that are whole numbers, such as ``n_modes``."""
-    scalars = [k for k, v in cleaned.data_vars.items() if not v.ndim and v.dtype.kind == "i"]
+    scalars = [k for k, v in cleaned.data_vars.items() if _is_choice(v)]
     return xr.Dataset({name: cleaned[name].variable for name in scalars})
+
+
+def _is_choice(values: xr.DataArray) -> bool:
+    """Splits that are crossed may each have their own."""
+    return values.ndim <= 1 and values.dtype.kind == "i"
 
 
 def on_bins(
@@ -25,14 +31,20 @@ def on_bins(
     if "frequency" in sizes and "frequency" in other.dims:
         other = other.sortby("frequency")
     edges = [name for name in coords if name.endswith(("_lower", "_upper"))]
-    if dict(other.sizes) != sizes or not all(
-        name in other.coords and np.allclose(other[name].values, coords[name].values, rtol=1e-6)
-        for name in edges
+    found = {dim: size for dim, size in other.sizes.items() if dim in BIN_DIMS or dim in sizes}
+    main = next(other[name] for name in ("power", "transfer", "error") if name in other)
+    if (
+        found != sizes
+        or main.ndim != len(sizes)
+        or not all(
+            name in other.coords and np.allclose(other[name].values, coords[name].values, rtol=1e-6)
+            for name in edges
+        )
     ):
         raise InputError(
             f"{option}= was made for other bins; give both calls the same kind and bins"
         )
-    return other.transpose(*sizes)
+    return other.transpose(*sizes, ...)
 
 
 def require_suitable(transfer: xr.Dataset, ds: xr.Dataset, record: Mapping[str, str]) -> None:
@@ -42,9 +54,11 @@ def require_suitable(transfer: xr.Dataset, ds: xr.Dataset, record: Mapping[str, 
     ours, theirs = (json.loads(item.attrs.get("cleaning", "[]")) for item in (ds, transfer))
     differences = {
         "another cleaning": ours != theirs,
-        "another kind of spectrum, taper or weighting": (
+        "another kind of spectrum, cross, cut, taper or weighting": (
             record["estimator"] != transfer.attrs.get("estimator")
         ),
+        "another number of modes": "n_modes" in {*transfer.coords} & {*ds.coords}
+        and not transfer.n_modes.variable.equals(ds.n_modes.variable),
         "another grid": record["grid"] != transfer.attrs.get("grid"),
         "another cosmology": (
             read_record(ds, "cosmology", None) != read_record(transfer, "cosmology", None)
@@ -72,10 +86,11 @@ def corrected(
     multipoles, from which the share of the monopole that cleaning leaks into them is taken.
     """
     for name, chosen in choices.items():
-        if name in transfer and int(transfer[name].data) != int(chosen.data):
+        theirs, ours = (to_host(v.data).tolist() for v in (transfer.get(name, chosen), chosen))
+        if theirs != ours:
             raise InputError(
-                f"transfer= was made for a cleaning with {name} = {int(transfer[name].data)}, "
-                f"not {int(chosen.data)}; call transfer_function on this cube"
+                f"transfer= was made for a cleaning with {name} = {theirs}, not {ours}; "
+                "call transfer_function on this cube"
             )
 
     def part(name: str) -> np.ndarray:

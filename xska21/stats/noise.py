@@ -7,7 +7,7 @@ import astropy.units as u
 import numpy as np
 import xarray as xr
 
-from xska21.core.backend import beside, namespace, to_host
+from xska21.core.backend import Array, beside, namespace, to_host
 from xska21.core.errors import InputError
 from xska21.core.model import as_block
 from xska21.core.units import in_units, label, parse_unit, unit_of
@@ -22,16 +22,20 @@ class WhiteNoise:
     variance: xr.Variable | None = None
     factor: float = 1.0
 
-    def power(self, estimator: Estimator, ds: xr.Dataset) -> np.ndarray:
-        """Its power in each bin of each spectrum."""
-        plan = estimator.plan
-        block = as_block(ds, plan.dims)
+    def variance_in(self, ds: xr.Dataset, dims: tuple[str, ...]) -> Array:
+        """Of each voxel of in-memory ``ds``, with the axes ``dims``."""
+        block = as_block(ds, dims)
         xp = namespace(block.values)
         if self.variance is None:
             variance = self.factor / xp.where(block.weight > 0, block.weight.astype(float), np.inf)
         else:
-            variance = beside(self.variance.set_dims(plan.dims).data, block.values)
-        variance = as_field(plan, xp.broadcast_to(variance, block.values.shape))
+            variance = beside(self.variance.set_dims(dims).data, block.values)
+        return xp.broadcast_to(variance, block.values.shape)
+
+    def power(self, estimator: Estimator, ds: xr.Dataset) -> np.ndarray:
+        """Its power in each bin of each spectrum."""
+        plan = estimator.plan
+        variance = as_field(plan, self.variance_in(ds, plan.dims))
         return estimator.white_level(variance)[:, None] * plan.is_monopole
 
 
@@ -44,6 +48,8 @@ def known_noise(
     """
     sky = unit_of(ds.SKY)
     if isinstance(noise, str):
+        if noise == "shot" and "shot_noise" in ds:
+            return WhiteNoise(ds.shot_noise.variable.compute())
         return _from_weight(noise, ds, sky)
     if isinstance(noise, xr.Dataset | xr.DataArray) and set(noise.dims) & set(plan.axes):
         measured = noise.power if isinstance(noise, xr.Dataset) else noise
@@ -82,7 +88,9 @@ def noise_power(
 
 def _from_weight(noise: str, ds: xr.Dataset, sky: u.UnitBase) -> WhiteNoise:
     if noise != "weight":
-        raise InputError(f"noise={noise!r} is not known; give 'weight', an rms in K, or a power")
+        raise InputError(
+            f"noise={noise!r} is not known; give 'weight', 'shot', an rms in K, or a power"
+        )
     unit = parse_unit(ds.WEIGHT.attrs.get("units", "1")) if "WEIGHT" in ds else u.one
     if "WEIGHT" not in ds or not unit.is_equivalent(sky**-2):
         raise InputError(

@@ -39,6 +39,8 @@ class Plan:
     #: For each channel, the length across the sky that one radian stands for.
     scale: np.ndarray | None = None
     orders: tuple[int, ...] = (0,)
+    #: The ranges of ``k_perp`` and ``k_par`` outside which modes are in no bin.
+    cuts: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     #: The bins, and the bins again for each order of multipole.
     shells: Bins = field(init=False)
     bins: Bands = field(init=False)
@@ -49,17 +51,26 @@ class Plan:
         for other, size in zip(others, sizes[1:], strict=True):
             index = np.where((other >= 0) & (other < size), index * size + other, -1)
         index[0] = -1  # the mean
+        if self.cuts:
+            index[~np.outer(self._kept("k_perp"), self._kept("k_par")).ravel()] = -1
         factors = None
         if self.kind == "cylindrical":
             pairs = zip((self.modes.k_perp, self.modes.k_par), self.axes.values(), strict=True)
-            factors = [indicator(bin_index(k, edges), len(edges) - 1) for k, (edges, _) in pairs]
+            factors = [
+                indicator(np.where(self._kept(name), bin_index(k, edges), -1), len(edges) - 1)
+                for name, (k, (edges, _)) in zip(self.axes, pairs, strict=True)
+            ]
         shells = Bins(index, math.prod(sizes), self.modes, factors)
         if not shells.norm.any():
             raise InputError(
-                f"no mode lies within the bins; these data reach {self.nyquist:.3g}, "
+                f"no mode lies within the bins and cuts; these data reach {self.nyquist:.3g}, "
                 "and wavenumbers are in 1/Mpc"
             )
         vars(self).update(shells=shells, bins=shells.multipoles(self.modes, self.orders))
+
+    def _kept(self, name: str) -> np.ndarray:
+        least, most = self.cuts.get(name, (0, np.inf))
+        return (getattr(self.modes, name) >= least) & (getattr(self.modes, name) <= most)
 
     @property
     def modes(self) -> Modes:
@@ -101,25 +112,31 @@ class Plan:
         return coords
 
 
-def make_plan(ds: xr.Dataset, kind: str, bins: Any) -> Plan:
+def make_plan(ds: xr.Dataset, kind: str, bins: Any, cuts: Mapping[str, Any]) -> Plan:
     """The plan for a cube or box whose coordinates ascend."""
     if kind not in _PLANNERS:
         raise InputError(f"there is no {kind!r} spectrum; use {', '.join(_PLANNERS)}")
-    return _PLANNERS[kind](ds, kind, bins)
+    if not cuts:
+        return _PLANNERS[kind](ds, kind, bins)
+    if _PLANNERS[kind] is not _plan_volume:
+        raise InputError(f"the {kind} spectrum takes no cuts in k_perp or k_par; choose its bins")
+    return _plan_volume(ds, kind, bins, cuts)
 
 
 def _box_lengths(box: xr.Dataset) -> np.ndarray:
     return np.array([even_step(box[dim].values, dim) * box.sizes[dim] for dim in "xyz"])
 
 
-def _plan_volume(ds: xr.Dataset, kind: Any, bins: Any) -> Plan:
+def _plan_volume(
+    ds: xr.Dataset, kind: Any, bins: Any, cuts: Mapping[str, Any] | None = None
+) -> Plan:
     grid = None if "z" in ds.dims else grid_of(ds)
     space: PeriodicBox | Cone
     if grid is None:
         shape, extent = [ds.sizes[dim] for dim in "xyz"], _box_lengths(ds)
         space, nyquist = PeriodicBox(shape, extent.tolist()), np.pi * np.array(shape) / extent
     else:
-        space = Cone(grid, LineOfSight.of(ds), unrolled=kind != "spherical")
+        space = Cone(grid, LineOfSight.of(ds), unrolled=kind != "spherical" or bool(cuts))
         extent, nyquist = space.extent, space.nyquist
 
     def reach(axes: slice, lowest: float | None = None) -> Reach:
@@ -151,6 +168,7 @@ def _plan_volume(ds: xr.Dataset, kind: Any, bins: Any) -> Plan:
         float(nyquist.min()),
         space.scale if isinstance(space, Cone) else None,
         (0, 2, 4) if kind == "multipoles" else (0,),
+        cuts or {},
     )
 
 

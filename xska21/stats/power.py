@@ -9,29 +9,31 @@ import xarray as xr
 from dask.base import is_dask_collection
 
 from xska21.core.backend import beside
-from xska21.core.coordinates import require_same_grid
 from xska21.core.errors import InputError
 from xska21.core.graph import computed, solve
-from xska21.core.model import CUBES, as_block, as_dataset, ascending, checked, extra_dims, measured
+from xska21.core.model import CUBES, ascending, measured
 from xska21.core.units import unit_of
 from xska21.core.verb import verb
 from xska21.geometry.bands import monopole_of
 from xska21.stats.contents import beam_window, contents
-from xska21.stats.errors import band_errors
 from xska21.stats.loss import cleaning_choices, corrected, on_bins, require_suitable
 from xska21.stats.noise import known_noise, noise_power
+from xska21.stats.pairing import Pairing, crossed_dims
 from xska21.stats.plan import Plan, SpectrumKind
 from xska21.stats.setup import Setup
+from xska21.stats.spectrometer import Spectrometer
 
 
-@verb(*CUBES, "box")
+@verb(*CUBES, "box", whole=crossed_dims)
 def pspec(
     data: xr.Dataset,
     /,
     kind: SpectrumKind = "spherical",
     *,
     bins: Any = None,
-    cross: xr.Dataset | xr.DataArray | None = None,
+    k_perp: Any = None,
+    k_par: Any = None,
+    cross: str | xr.Dataset | xr.DataArray | None = None,
     noise: Any = None,
     transfer: xr.Dataset | None = None,
     weighted: bool = True,
@@ -49,12 +51,16 @@ def pspec(
     bins
         A count, or edges in 1/Mpc or in multipole. A cylindrical spectrum also takes a pair of
         those, across the line of sight and along it.
+    k_perp, k_par
+        The least and the most to keep, in 1/Mpc, before modes are averaged; either may be None.
     cross
-        A second field on the same grid.
+        A second field on the same grid; a `catalogue`; or the name of a dimension, such as
+        ``"split"``, for the mean over all distinct pairs along it, which has no noise bias.
     noise
         The noise to subtract, as it was before any cleaning: ``"weight"`` for 1 / ``WEIGHT``;
         a temperature quantity for the rms of a voxel, or of one in each channel; a bare number
-        or array for the power itself; or a spectrum measured in the same bins.
+        or array for the power itself; a spectrum measured in the same bins; or ``"shot"``, for
+        the `overdensity` of galaxies.
     transfer
         The result of `transfer_function`, to correct for the signal lost in cleaning.
     weighted
@@ -70,14 +76,15 @@ def pspec(
         say what is still in it.
     """
     order = data.frequency.values.argsort() if "frequency" in data.dims else np.arange(0)
-    fields = [ascending(data)]
-    if cross is not None:
-        fields.append(_partner(cross, data))
-    ds = fields[0]
-    setup = Setup.of(ds, kind, bins, weighted, taper)
+    ds = ascending(data)
+    pairing, partner = Pairing.of(ds, cross)
+    if noise is not None and pairing.name:
+        raise InputError(f"a cross spectrum of {pairing.name} has no noise bias; omit noise=")
+    options = {"bins": bins, "k_perp": k_perp, "k_par": k_par, "weighted": weighted, "taper": taper}
+    setup, fields = Setup.of(ds, kind, pairing, **options), [ds, *partner]
     plan = setup.plan()
     sizes, coords = plan.sizes(len(order)), plan.coords()
-    unit = unit_of(ds.SKY) * unit_of(fields[-1].SKY) * u.Unit(plan.measure)
+    unit = spectrum_unit(plan, pairing, fields)
     known = None if noise is None else known_noise(noise, ds, plan, unit, order)
     if isinstance(known, xr.Dataset):
         known = on_bins(known, "noise", sizes, coords)
@@ -88,15 +95,27 @@ def pspec(
     inputs = [known, transfer, cleaning_choices(cleaned), *map(measured, fields)]
     if not any(map(is_dask_collection, fields)):
         inputs = [*map(computed, inputs)]
-    solution = solve(_measure, setup, setup.shared(plan, *inputs), *inputs)
+    solution = solve(_measure, setup, setup.shared(plan, *inputs), pairing, *inputs)
     units = {"power": unit, "error": unit, "mode_count": u.one}
     units |= {} if noise is None else {"noise": unit}
     spectrum = setup.labelled(sizes, coords, solution, units, ds.SKY.data)
-    window = beam_window(plan, fields).reshape(tuple(sizes.values()))
+    window = beam_window(plan, fields, once=bool(pairing.galaxies)).reshape(tuple(sizes.values()))
     spectrum["beam_window"] = (tuple(sizes), beside(window, ds.SKY.data), {"units": "1"})
-    state = contents(fields, less_noise=noise is not None, corrected=transfer is not None)
+    state = contents(
+        fields,
+        crossed=not pairing.is_auto,
+        less_noise=noise is not None,
+        corrected=transfer is not None,
+    )
     spectrum.power.attrs["long_name"] = state["contents"]
-    return spectrum.assign_attrs(state, nyquist=plan.nyquist)
+    census = pairing.galaxies.census() if pairing.galaxies else {}
+    return spectrum.assign_attrs({**state, **census, "nyquist": plan.nyquist})
+
+
+def spectrum_unit(plan: Plan, pairing: Pairing, fields: list[xr.Dataset]) -> u.UnitBase:
+    """The unit of the power."""
+    other = u.one if pairing.galaxies else unit_of(fields[-1].SKY)
+    return unit_of(fields[0].SKY) * other * u.Unit(plan.measure)
 
 
 @dataclass(frozen=True)
@@ -110,16 +129,15 @@ class _Measurement:
 def _measure(
     setup: Setup,
     plan: Plan | None,
+    pairing: Pairing,
     known: Any,
     transfer: xr.Dataset | None,
     choices: xr.Dataset,
     *cubes: xr.Dataset,
 ) -> _Measurement:
-    plan = plan or setup.plan()
-    estimator = setup.estimator(plan, *cubes)
-    fields = [estimator.weigh(as_block(cube, plan.dims).values) for cube in cubes]
-    raws = estimator.raw(*fields)
-    power, error = estimator.power(raws[-1]), band_errors(estimator, raws, fields)
+    plan, fields = plan or setup.plan(), pairing.fields(*cubes)
+    meter = Spectrometer(setup, plan, fields, pairing.pairs(len(fields)))
+    (power, error), estimator = meter.measure(len(fields)), meter.deepest
     noise = np.zeros_like(power) if known is None else noise_power(known, estimator, cubes[0])
     shells = len(plan.shells)
     variance = monopole_of(estimator.unit_variance, shells)
@@ -128,12 +146,3 @@ def _measure(
         return _Measurement(power - noise, error, mode_count.round(6), noise)
     power, error = corrected(power, error, noise, transfer, choices, shells)
     return _Measurement(power, error, mode_count.round(6), noise)
-
-
-def _partner(cross: xr.Dataset | xr.DataArray, ds: xr.Dataset) -> xr.Dataset:
-    other = checked(as_dataset(cross), "cross=", (*CUBES, "box"))
-    if extra := extra_dims(other):
-        raise InputError(f"cross= has a {extra[0]} dimension that the data lack; select along it")
-    require_same_grid(ds, other, "cross")
-    other = ascending(other)
-    return other.copy(data={k: beside(v.data, ds.SKY.data) for k, v in other.data_vars.items()})

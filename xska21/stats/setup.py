@@ -10,13 +10,19 @@ import numpy as np
 import xarray as xr
 from dask.base import is_dask_collection
 
+from xska21.core.backend import Array
+from xska21.core.block import Block
 from xska21.core.coordinates import grid_fingerprint
 from xska21.core.errors import InputError
 from xska21.core.graph import Solution, part_of
-from xska21.core.model import as_block
+from xska21.core.options import Number, require_known
 from xska21.core.units import label
-from xska21.stats.estimator import Estimator, estimator_weight
+from xska21.stats.estimator import estimator_weight
+from xska21.stats.pairing import Pairing
 from xska21.stats.plan import Plan, make_plan
+
+# In 1/Mpc; JSON has no infinity.
+_NO_LIMIT = 1e30
 
 
 @dataclass(frozen=True)
@@ -28,42 +34,51 @@ class Setup:
     bins: Any
     weighted: bool
     tapers: Mapping[str, Any]
+    cuts: Mapping[str, tuple[float, float]]
+    #: The `Pairing.name`.
+    cross: str | None
 
     @classmethod
-    def of(cls, ds: xr.Dataset, kind: str, bins: Any, weighted: bool, taper: Any) -> "Setup":
-        """The setup for ``ds``, whose coordinates ascend."""
+    def of(cls, ds: xr.Dataset, kind: str, pairing: Pairing, **options: Any) -> "Setup":
+        """The setup for ``ds``, whose coordinates ascend, from the options of `pspec`."""
+        require_known(options, ("bins", "k_perp", "k_par", "weighted", "taper"), "option")
+        cuts = {k: _cut(options[k], k) for k in ("k_perp", "k_par") if options.get(k) is not None}
+        taper, ds = (
+            options.get("taper"),
+            pairing.steps(ds)[0].drop_vars(pairing.dim or [], errors="ignore"),
+        )
         along = "z" if "z" in ds.SKY.dims else "frequency"
         tapers = taper if isinstance(taper, Mapping) else {} if taper is None else {along: taper}
         if wrong := set(tapers) - (set(ds.SKY.dims) - {"cell"}):
             raise InputError(f"there can be no taper along {wrong.pop()}; use {along}, x or y")
         template = xr.Dataset(coords=ds.SKY.coords, attrs=ds.attrs)
-        setup = cls(template, kind, bins, bool(weighted), dict(tapers))
+        weighted = bool(options.get("weighted", True))
+        setup = cls(template, kind, options.get("bins"), weighted, dict(tapers), cuts, pairing.name)
         for dim, window in tapers.items():
             _window(window, ds[dim].values)
         return setup
 
     def plan(self) -> Plan:
         """The space and the bins."""
-        return make_plan(self.template, self.kind, self.bins)
+        return make_plan(self.template, self.kind, self.bins, self.cuts)
 
     @staticmethod
     def shared(plan: Plan, *inputs: Any) -> Plan | None:
         """``plan`` for a call that runs now. A task makes its own, which keeps the graph small."""
         return None if any(map(is_dask_collection, inputs)) else plan
 
-    def estimator(self, plan: Plan, *cubes: xr.Dataset) -> Estimator:
-        """The estimator under the weights and masks of in-memory ``cubes``."""
-        blocks = [as_block(cube, plan.dims) for cube in cubes]
+    def weight(self, plan: Plan, blocks: list[Block]) -> Array:
+        """The weight that an `Estimator` of one or two fields takes."""
         taper = None
         for dim, window in self.tapers.items():
             line = xr.Variable(dim, _window(window, self.template[dim].values)).set_dims(plan.dims)
             taper = line.data if taper is None else taper * line.data
-        weight = estimator_weight(plan, blocks, self.weighted, taper)
-        return Estimator(plan, weight, blocks[0].values.shape)
+        return estimator_weight(plan, blocks, self.weighted, taper)
 
     def record(self) -> dict[str, str]:
         """Attributes by which a transfer function is known to suit a spectrum."""
         options = {"kind": self.kind, "weighted": self.weighted, "taper": self.tapers}
+        options |= {name: value for name in ("cuts", "cross") if (value := getattr(self, name))}
         return {
             "kind": self.kind,
             "estimator": json.dumps(options, sort_keys=True),
@@ -93,6 +108,19 @@ class Setup:
             if set(coord.dims) <= set(sizes) and name != "projection"
         }
         return xr.Dataset(variables, {**kept, **coords}, self.record())
+
+
+def _cut(limits: Any, name: str) -> tuple[float, float]:
+    """The range to keep; either end may be None."""
+    if not hasattr(limits, "__len__") or np.ndim(limits[0]) or len(limits) != 2:
+        raise InputError(f"{name} must be the least and the most to keep, as (0.05, None)")
+    ends = [
+        open_end if end is None else Number("1 / Mpc", least=0)(end, name)
+        for end, open_end in zip(limits, (0.0, _NO_LIMIT), strict=True)
+    ]
+    if ends[0] >= ends[1]:
+        raise InputError(f"{name} must rise from the least to the most to keep")
+    return ends[0], ends[1]
 
 
 def _window(name: Any, positions: np.ndarray) -> np.ndarray:

@@ -31,10 +31,14 @@ class Decoupling:
     factors: np.ndarray
     #: The variance of each bin where the raw power is 1 in every mode.
     variance: np.ndarray
+    window: Window
 
     def correction(self, tables: np.ndarray, variance: np.ndarray) -> np.ndarray:
         """The amount to add to the raw power in each bin."""
-        observed = np.column_stack([self.bands.mean(tables), variance])
+        return self.applied(np.column_stack([self.bands.mean(tables), variance]))
+
+    def applied(self, observed: np.ndarray) -> np.ndarray:
+        """`correction`, from the raw power in each band and then the variance."""
         return (self.factors @ observed[:, :, None])[:, :, 0]
 
 
@@ -48,7 +52,39 @@ def decouple(plan: Plan, window: Window) -> Decoupling:
     gain = factors[..., :-1] + factors[..., -1:] * (model.inside * model.white)[:, None]
     gain = gain * model.bands.inverse_norm
     shared = 2 * onto.squared + gain @ (among.squared * model.bands.norm[:, None])
-    return Decoupling(model.bands, factors, 2 * (onto.own + np.sum(gain * shared, axis=-1)))
+    return Decoupling(model.bands, factors, 2 * (onto.own + np.sum(gain * shared, axis=-1)), window)
+
+
+class Convolution:
+    """The raw power that a window makes of true ``tables``, whose mean over all modes is known."""
+
+    def __init__(
+        self, plan: Plan, window: Window, tables: np.ndarray, variance: np.ndarray
+    ) -> None:
+        modes, self._window, self._tables = plan.modes, window, tables
+        rows = sparse.csr_array(np.vstack([tables, np.ones_like(modes.count)]))
+        self._mixer = Mixer(modes, window, Bands(rows, modes))
+        share = window.cell / modes.volume
+        outside = 1 - share * modes.count.sum()
+        left = (variance - share * (tables @ modes.count)).clip(0)
+        self._beyond = np.where(
+            outside > _LEAST_OUTSIDE, left / outside.clip(_LEAST_OUTSIDE), np.nan
+        )
+        self._at_zero = self._whole(self._mixer.at_zero[:, None], np.ones(1), tables[:, :1])
+        #: Of the data, once their mean is taken out.
+        self.variance = variance - share * (window.mean_share @ modes.count) * self._at_zero[:, 0]
+
+    def mean(self, rows: Bands) -> np.ndarray:
+        """Its average over each of ``rows``."""
+        white, own = rows.mean(np.ones_like(rows.count)), rows.mean(self._tables)
+        mixed = self._whole(self._mixer.couple(rows).mixed, white, own)
+        return mixed - rows.mean(self._window.mean_share) * self._at_zero
+
+    def _whole(self, mixed: np.ndarray, white: np.ndarray, own: np.ndarray) -> np.ndarray:
+        """Add what the window brings from beyond the modes: their power, or else the row's own."""
+        beyond = np.where(np.isnan(self._beyond)[:, None], own, self._beyond[:, None])
+        each = np.arange(len(mixed))
+        return mixed[each, :, each] + (white - mixed[..., -1]) * beyond
 
 
 class _SmoothModel:

@@ -1,6 +1,5 @@
 """The `transfer_function` verb: signal loss, measured by injecting mocks."""
 
-import json
 import math
 from dataclasses import dataclass
 from functools import partial
@@ -10,21 +9,20 @@ import astropy.units as u
 import numpy as np
 import xarray as xr
 
-from xska21.core.coordinates import grid_fingerprint
 from xska21.core.cosmology import cosmology_of
 from xska21.core.errors import InputError
 from xska21.core.graph import solve, solve_each
-from xska21.core.model import CUBES, ascending, measured
+from xska21.core.model import CUBES
 from xska21.core.units import unit_of, whole_number
 from xska21.core.verb import verb
-from xska21.foregrounds.steps import Step, recorded_steps
 from xska21.geometry.bands import monopole_of
 from xska21.geometry.line import LineOfSight
 from xska21.sky.signal import Signal
 from xska21.stats.contents import beam_window
 from xska21.stats.loss import cleaning_choices
 from xska21.stats.plan import SpectrumKind
-from xska21.stats.setup import Setup
+from xska21.validation.bench import Chain
+from xska21.validation.experiment import Experiment, repeated_dims
 from xska21.validation.injection import Component, Injector
 
 #: Below this share of the signal, the correction is no longer to be trusted.
@@ -38,7 +36,7 @@ _LEAST_BEAM = 1e-4
 _LEAST_OWN_POWER = 0.1
 
 
-@verb(*CUBES)
+@verb(*CUBES, whole=repeated_dims)
 def transfer_function(
     cleaned: xr.Dataset,
     /,
@@ -47,9 +45,9 @@ def transfer_function(
     n_mocks: int = 100,
     seed: int = 0,
     signal: Any = None,
-    bins: Any = None,
-    weighted: bool = True,
-    taper: Any = None,
+    cross: Any = None,
+    through: Chain | None = None,
+    **options: Any,
 ) -> xr.Dataset:
     """The share of the signal's power that survived the cleaning of ``cleaned``.
 
@@ -60,8 +58,12 @@ def transfer_function(
     ----------
     cleaned
         The Dataset that `clean` returned. It is gathered into the memory of each worker.
-    kind, bins, weighted, taper
-        As for the `pspec` that the result will correct.
+    kind, cross, **options
+        As for the `pspec` that the result will correct. Splits all get the same mock. A catalogue
+        gets mock galaxies G with its selection, and P(·, M) becomes P(·, G).
+    through
+        A function of a cube, such as ``lambda ds: ds.ska.smooth().ska.clean(n_modes=4)``, to
+        repeat in place of the cleaning alone. Call the verb on the cube that it takes.
     n_mocks, seed
         How many mocks, and which. The result does not depend on chunks or workers.
     signal
@@ -80,39 +82,32 @@ def transfer_function(
     Cunnington et al. (2023), MNRAS 523, 2453.
     """
     n_mocks, seed = whole_number(n_mocks, "n_mocks", least=1), whole_number(seed, "seed", least=0)
-    cleaned = ascending(cleaned)
-    steps = _repeatable_steps(cleaned)
-    setup = Setup.of(cleaned, kind, bins, weighted, taper)
-    plan, data = setup.plan(), measured(cleaned).assign(FOREGROUND=cleaned.FOREGROUND)
-    model = Signal.of(signal, unit_of(cleaned.SKY), cosmology_of(cleaned))
-    model.require_range(LineOfSight.of(cleaned).redshift)
-    methods, fits = [(s.method, record) for s, record in steps], [s.fit for s, _ in steps]
-    injector = solve(Injector, setup, setup.shared(plan, data), model, methods, data, *fits)
-    counts = {"signal": n_mocks, "noise": math.ceil(n_mocks / _SIGNAL_MOCKS_PER_NOISE_MOCK)}
-    jobs = [(component, seed, n) for component, count in counts.items() for n in range(count)]
-    # A radial spectrum's window is NaN, and hides nothing.
-    seen = ~(beam_window(plan, [cleaned]) < _LEAST_BEAM)
-    powers = solve_each(_inject, jobs, injector)
-    solution = solve(_summarise, len(plan.shells), seen, n_mocks, *powers)
-    sizes = plan.sizes(cleaned.sizes["frequency"])
-    units = dict.fromkeys(("transfer", "scatter", "noise_transfer"), u.one)
-    result = setup.labelled(sizes, plan.coords(), solution, units, cleaned.SKY.data)
-    result = result.assign(cleaning_choices(cleaned).data_vars)
-    return result.assign_attrs(cleaning=cleaned.attrs["cleaning"], n_mocks=n_mocks)
-
-
-def _repeatable_steps(cleaned: xr.Dataset) -> list[tuple[Step, dict[str, Any]]]:
-    if "cleaning" not in cleaned.attrs or "FOREGROUND" not in cleaned:
+    if through is None and ("cleaning" not in cleaned.attrs or "FOREGROUND" not in cleaned):
         raise InputError(
             "transfer_function needs the whole Dataset that clean returned; clean the cube first"
         )
-    grids = {record["grid"] for record in json.loads(cleaned.attrs["cleaning"])}
-    if grids != {grid_fingerprint(cleaned)}:
-        raise InputError(
-            "the cube was cut or smoothed after it was cleaned, so its cleaning cannot be "
-            "repeated; do that before, or flag the unwanted part"
-        )
-    return recorded_steps(cleaned, "transfer_function")
+    experiment = Experiment.of(cleaned, kind, cross, through, options)
+    source, result, plan, pairing = (
+        experiment.source,
+        experiment.result,
+        experiment.plan,
+        experiment.pairing,
+    )
+    model = Signal.of(signal, unit_of(source.SKY), cosmology_of(source))
+    model.require_range(LineOfSight.of(source).redshift)
+    injector = solve(Injector, model, experiment.bench())
+    noisy = math.ceil(n_mocks / _SIGNAL_MOCKS_PER_NOISE_MOCK) if pairing.is_auto else 0
+    counts = {"signal": n_mocks, "noise": noisy}
+    jobs = [(component, seed, n) for component, count in counts.items() for n in range(count)]
+    # A radial spectrum's window is NaN, and hides nothing.
+    seen = ~(beam_window(plan, [result], once=bool(pairing.galaxies)) < _LEAST_BEAM)
+    powers = solve_each(_inject, jobs, injector)
+    solution = solve(_summarise, len(plan.shells), seen, n_mocks, *powers)
+    loss = experiment.labelled(
+        solution, dict.fromkeys(("transfer", "scatter", "noise_transfer"), u.one)
+    )
+    loss = loss.assign(cleaning_choices(result).data_vars)
+    return loss.assign_attrs(cleaning=result.attrs.get("cleaning", "[]"), n_mocks=n_mocks)
 
 
 def _inject(job: tuple[Component, int, int], injector: Injector) -> np.ndarray:
@@ -147,4 +142,5 @@ def _summarise(shells: int, seen: np.ndarray, n_mocks: int, *powers: np.ndarray)
 
     transfer, scatter = ratios(np.array(powers[:n_mocks]))
     trusted = np.where(monopole(seen & (transfer >= LEAST_TRANSFER)), 1.0, np.nan)
-    return _Transfer(transfer * trusted, scatter * trusted, ratios(np.array(powers[n_mocks:]))[0])
+    noise = ratios(np.array(powers[n_mocks:]))[0] if powers[n_mocks:] else np.nan * transfer
+    return _Transfer(transfer * trusted, scatter * trusted, noise)

@@ -1,0 +1,101 @@
+"""The `predict` verb: a model spectrum as it would be measured."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import astropy.units as u
+import numpy as np
+import xarray as xr
+
+from xska21.core.backend import beside
+from xska21.core.cosmology import cosmology_of
+from xska21.core.errors import InputError
+from xska21.core.graph import solve
+from xska21.core.model import CUBES, ascending, measured
+from xska21.core.units import unit_of
+from xska21.core.verb import verb
+from xska21.geometry.line import LineOfSight
+from xska21.instrument.record import response_of
+from xska21.sky.signal import Signal
+from xska21.stats.estimator import Estimator
+from xska21.stats.ideal import Ideal
+from xska21.stats.pairing import Pairing, crossed_dims
+from xska21.stats.plan import Plan, SpectrumKind
+from xska21.stats.setup import Setup
+from xska21.stats.spectrometer import Spectrometer
+
+
+@verb(*CUBES, whole=crossed_dims)
+def predict(
+    cube: xr.Dataset,
+    /,
+    kind: SpectrumKind = "spherical",
+    *,
+    signal: Any = None,
+    cross: Any = None,
+    pixel_window: bool = False,
+    **options: Any,
+) -> xr.Dataset:
+    """What `pspec` would measure of a model, with no noise and no loss to cleaning.
+
+    The model goes through the cube's beam and channels, its mask and weights, and the bins.
+
+    Parameters
+    ----------
+    cube
+        The data. Only their coordinates, weights and gaps are used.
+    signal
+        `~xska21.sky.HI`, the default, which has a bias, Kaiser's term, fingers of God and shot
+        noise; or any function P(k) or P(k, μ), with k in 1/Mpc.
+    cross
+        ``"split"``, or a catalogue. Then HI gives T̄ r (b + f μ²) (b_g + f μ²) P_m, with the
+        catalogue's bias, correlation and dispersion; a function is the cross spectrum itself.
+    pixel_window
+        Also average over each pixel, as real maps and gridded galaxies do. Simulated ones do not.
+    kind, **options
+        As for `pspec`: ``bins``, ``k_perp``, ``k_par``, ``weighted`` and ``taper``.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``power``; and, for an HI model, its ``omega_b``: Ω_HI b r at the mean redshift.
+    """
+    ds = ascending(cube)
+    pairing, partner = Pairing.of(ds, cross)
+    if partner:
+        raise InputError("predict takes cross= as 'split' or a catalogue, not another cube")
+    setup = Setup.of(ds, kind, pairing, **options)
+    plan, line, unit = setup.plan(), LineOfSight.of(ds), unit_of(ds.SKY)
+    population = pairing.galaxies.population if pairing.galaxies else None
+    model = Signal.of(signal, unit, cosmology_of(ds), population)
+    model.require_range(line.redshift)
+    ideal = Ideal(model, line, response_of(ds), 1 if pairing.galaxies else 2, bool(pixel_window))
+    data = measured(ds)
+    solution = solve(_predict, setup, setup.shared(plan, data), pairing, ideal, data)
+    sizes = plan.sizes(len(line.redshift))
+    result = setup.labelled(
+        sizes, plan.coords(), solution, {"power": model.unit * u.Unit(plan.measure)}, ds.SKY.data
+    )
+    if (omega_b := model.omega_b(line.redshift.mean())) is not None:
+        result["omega_b"] = ((), beside(np.array(omega_b), ds.SKY.data), {"units": "1"})
+    return result.assign_attrs(contents="model, as it would be measured", nyquist=plan.nyquist)
+
+
+@dataclass(frozen=True)
+class _Prediction:
+    power: np.ndarray
+
+
+def _predict(
+    setup: Setup, plan: Plan | None, pairing: Pairing, ideal: Ideal, ds: xr.Dataset
+) -> _Prediction:
+    fields = pairing.fields(ds)
+    meter = Spectrometer(setup, plan or setup.plan(), fields, pairing.pairs(len(fields)))
+    found: dict[int, np.ndarray] = {}
+
+    def expected(estimator: Estimator, _: tuple[int, ...]) -> np.ndarray:
+        if id(estimator) not in found:
+            found[id(estimator)] = estimator.expected(ideal.power(meter.plan, estimator.depths()))
+        return found[id(estimator)]
+
+    return _Prediction(meter.mean(expected))
