@@ -59,29 +59,27 @@ def is_wide(cube: xr.Dataset) -> bool:
 
 def measure(cleaned: xr.Dataset, combined: xr.Dataset, choices: Choices) -> Measurements:
     """All that the data allow. ``combined`` is the cleaned mean of any splits."""
-    kinds: list[SpectrumKind] = ["angular", "radial"] if is_wide(cleaned) else ["spherical"]
-    splits, kind, nulls = cleaned.sizes.get("split"), kinds[-1], {}
+    kinds: dict[str, SpectrumKind] = {"pspec": "spherical"}
+    if is_wide(cleaned):
+        kinds = {"pspec": "angular", "pspec_radial": "radial"}
+    splits, (last, kind) = cleaned.sizes.get("split"), [*kinds.items()][-1]
     cross = "split" if splits else None
-    names = ("pspec", "pspec_radial")
-    found = {
-        n: _spectrum(cleaned, k, cross, choices.noise, choices)
-        for n, k in zip(names, kinds, strict=False)
-    }
-    enough = has_enough(choices.n_mocks, _bin_count(found[names[len(kinds) - 1]]["loss"]))
-    options = {"kind": kind, **choices.mocks, **choices.binning}
-    if splits and enough and choices.noise is not None:
-        nulls["difference"] = null_test(
-            cleaned, signal=choices.signal, noise=choices.noise, **options
-        )
+    found = {n: _spectrum(cleaned, k, cross, choices.noise, choices) for n, k in kinds.items()}
+    can_mock = choices.noise is not None and has_enough(
+        choices.n_mocks, _bin_count(found[last]["loss"])
+    )
+    options = {"kind": kind, "signal": choices.signal, **choices.mocks, **choices.binning}
+    nulls = {}
+    if splits and can_mock:
+        nulls["difference"] = null_test(cleaned, noise=choices.noise, **options)
     if (galaxies := choices.galaxies) is not None:
-        noise = (
-            choices.noise / math.sqrt(splits or 1)
-            if hasattr(choices.noise, "unit")
-            else choices.noise
-        )
+        noise = choices.noise
+        noise = noise / math.sqrt(splits or 1) if hasattr(noise, "unit") else noise
         found["pspec_galaxies"] = _spectrum(combined, kind, galaxies, noise, choices)
-        if enough:
-            nulls["shuffled"] = null_test(combined, "shuffled", cross=galaxies, **options)
+        if can_mock and "bias" in galaxies.attrs:
+            nulls["shuffled"] = null_test(
+                combined, "shuffled", cross=galaxies, noise=noise, **options
+            )
         if combined.sizes["frequency"] >= FEWEST_CHANNELS:
             found["stack"] = {"stack": (stacked := stack(combined, galaxies))}
             if has_enough(choices.n_mocks, stacked.sizes["offset"]):

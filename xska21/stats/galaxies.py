@@ -40,6 +40,17 @@ class Points:
         pixel = grid.locate(rotated(to_vectors(ra, dec), "icrs", frame_name(grid.frame)))
         return cls(channel, pixel, weight)[(channel >= 0) & (pixel >= 0)]
 
+    @classmethod
+    def of_counts(cls, counts: np.ndarray) -> Self:
+        """As many objects in each (channel, pixel) as ``counts`` says."""
+        voxel = np.repeat(np.arange(counts.size), counts.ravel())
+        return cls(*np.divmod(voxel, counts.shape[1]), np.ones(len(voxel)))
+
+    def shuffled(self, rng: np.random.Generator) -> Self:
+        """With the channels dealt out anew, in a way that does not depend on the objects' order."""
+        points = self[np.lexsort((self.channel, self.pixel))]
+        return replace(points, channel=rng.permutation(points.channel))
+
     def __getitem__(self, kept: np.ndarray) -> Self:
         return type(self)(self.channel[kept], self.pixel[kept], self.weight[kept])
 

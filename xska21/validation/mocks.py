@@ -94,13 +94,22 @@ class Mocks:
 
     def galaxies(self, key: Key) -> list[Array]:
         """δ of a catalogue with the data's selection, in a list; empty if there is no catalogue."""
-        if not (self._galaxies and (real := self.bench.pairing.galaxies)):
+        if not self._galaxies:
             return []
+        return [beside(self.contrast(self.galaxy_counts(key)), self.bench.data)]
+
+    def galaxy_counts(self, key: Key) -> np.ndarray:
+        """That catalogue's galaxies in each (channel, pixel)."""
+        real = self.bench.pairing.galaxies
+        assert real is not None
+        assert self._galaxies is not None
         density = self._galaxies.density(key, real.population.correlation)
         density = self.bench.cropped(self._canvas.crop(density)).reshape(real.shape)
-        counts = stream(*key, "galaxies").poisson(density * real.effective)
-        # As in the data, the mean density is the catalogue's own.
+        return stream(*key, "galaxies").poisson(density * real.effective)
+
+    def contrast(self, counts: np.ndarray) -> np.ndarray:
+        """δ of such counts. As in the data, the mean density is the catalogue's own."""
+        real = self.bench.pairing.galaxies
+        assert real is not None
         mean = real.effective * (max(counts.sum(), 1) / real.effective.sum())
-        return [
-            beside(real.as_maps(counts / np.where(mean > 0, mean, np.nan) - 1), self.bench.data)
-        ]
+        return real.as_maps(counts / np.where(mean > 0, mean, np.nan) - 1)

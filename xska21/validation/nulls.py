@@ -1,8 +1,8 @@
 """The `null_test` verb: measurements in which the signal must vanish."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -17,11 +17,7 @@ from xska21.core.units import label, unit_of, whole_number
 from xska21.core.verb import verb
 from xska21.numerics.random import Key, stream
 from xska21.stats.galaxies import Galaxies, Points
-from xska21.stats.pairing import Pairing
-from xska21.stats.plan import Plan
 from xska21.stats.power import spectrum_unit
-from xska21.stats.setup import Setup
-from xska21.stats.spectrometer import Spectrometer
 from xska21.stats.stacking import Stacker, Stencil
 from xska21.validation.experiment import Experiment, repeated_dims
 from xska21.validation.mocks import Mocks, mock_maker
@@ -56,12 +52,13 @@ def null_test(
         `covariance`'s ``signal``, ``noise`` and ``through``, and `pspec`'s options.
 
         ``"shuffled"``: the cross spectrum with the catalogue ``cross=``, whose redshifts are
-        shuffled. It catches residuals that follow errors in the galaxies' selection.
+        shuffled, less that of mocks. It catches residuals that follow errors in the galaxies'
+        selection, and takes the same options.
 
         ``"random_positions"``: a `stack`, with its options, on as many random positions as
         ``cross=`` has galaxies. It catches a residual that does not average to zero.
     n_mocks, seed
-        The mocks, or further shuffles or positions, from which the covariance comes.
+        The mocks, or further positions, from which the covariance comes.
 
     Returns
     -------
@@ -80,23 +77,36 @@ def null_test(
     )
 
 
-def _difference(cube: xr.Dataset, keys: list[Key], options: dict[str, Any]) -> xr.Dataset:
+def _against_mocks(
+    measure: Callable[[Key, bool, Mocks], np.ndarray],
+    cube: xr.Dataset,
+    cross: Any,
+    keys: list[Key],
+    options: dict[str, Any],
+) -> xr.Dataset:
+    """``measure(key, is_mock, mocks)`` of the data, less its mean over whole mock surveys."""
     signal, noise = options.pop("signal", None), options.pop("noise", "weight")
-    if not isinstance(cross := options.pop("cross", "split"), str):
-        raise InputError("the difference is between splits; cross= may only name their dimension")
     experiment = Experiment.of(
         cube, options.pop("kind", "spherical"), cross, options.pop("through", None), options
     )
     require_enough(len(keys) - 1, math.prod(experiment.sizes.values()), "n_mocks")
     mocks = mock_maker(experiment, signal, noise, cube.frequency.values.argsort())
-    samples = solve_each(_difference_of, [None, *keys[1:]], mocks)
-    return _spectrum(experiment, solve(_judge, True, *samples))
+    samples = [solve(measure, keys[0], False, mocks), *solve_each(measure, keys[1:], True, mocks)]
+    solution = solve(_judge, True, *samples)
+    unit = spectrum_unit(experiment.plan, experiment.pairing, [experiment.result])
+    return _with_verdict(experiment.labelled(solution, {"null": unit, "error": unit}), solution)
 
 
-def _difference_of(key: Key | None, mocks: Mocks) -> np.ndarray:
+def _difference(cube: xr.Dataset, keys: list[Key], options: dict[str, Any]) -> xr.Dataset:
+    if not isinstance(cross := options.pop("cross", "split"), str):
+        raise InputError("the difference is between splits; cross= may only name their dimension")
+    return _against_mocks(_difference_power, cube, cross, keys, options)
+
+
+def _difference_power(key: Key, is_mock: bool, mocks: Mocks) -> np.ndarray:
     meter = mocks.bench.meter
     return meter.difference_power(
-        meter.values if key is None else mocks.analysed(key, with_signal=True)
+        mocks.analysed(key, with_signal=True) if is_mock else meter.values
     )
 
 
@@ -107,29 +117,21 @@ def _catalogue_in(options: dict[str, Any]) -> Any:
 
 
 def _shuffled(cube: xr.Dataset, keys: list[Key], options: dict[str, Any]) -> xr.Dataset:
-    catalogue = _catalogue_in(options)
-    experiment = Experiment.of(cube, options.pop("kind", "spherical"), catalogue, None, options)
-    require_enough(len(keys) - 1, math.prod(experiment.sizes.values()), "n_mocks")
-    data, setup, pairing = measured(experiment.result), experiment.setup, experiment.pairing
-    meter = solve(_meter, setup, setup.shared(experiment.plan, data), pairing, data)
-    samples = solve_each(_shuffled_power, keys, meter)
-    return _spectrum(experiment, solve(_judge, False, *samples))
+    # Every shuffle keeps the same pattern on the sky, so their scatter would lack its variance.
+    return _against_mocks(_shuffled_power, cube, _catalogue_in(options), keys, options)
 
 
-def _meter(
-    setup: Setup, plan: Plan | None, pairing: Pairing, cube: xr.Dataset
-) -> tuple[Spectrometer, Any]:
-    return Spectrometer(
-        setup, plan or setup.plan(), pairing.fields(cube), [(0, 1)]
-    ), pairing.galaxies
-
-
-def _shuffled_power(key: Key, tools: tuple[Spectrometer, Galaxies]) -> np.ndarray:
-    meter, galaxies = tools
-    # A catalogue in another order must give the same shuffles.
-    points = galaxies.points[np.lexsort((galaxies.points.channel, galaxies.points.pixel))]
-    points = replace(points, channel=stream(*key).permutation(points.channel))
-    return meter.power([meter.values[0], beside(galaxies.contrast(points), meter.values[0])])
+def _shuffled_power(key: Key, is_mock: bool, mocks: Mocks) -> np.ndarray:
+    meter, real = mocks.bench.meter, mocks.bench.pairing.galaxies
+    assert real is not None
+    if is_mock:
+        counts = mocks.galaxy_counts(key)
+        points = Points.of_counts(counts).shuffled(stream(*key))
+        (field,) = mocks.analysed(key, with_signal=True)
+        contrast = mocks.contrast(points.counts(real.shape))
+    else:
+        field, contrast = meter.values[0], real.contrast(real.points.shuffled(stream(*key)))
+    return meter.power([field, beside(contrast, field)])
 
 
 def _random(cube: xr.Dataset, keys: list[Key], options: dict[str, Any]) -> xr.Dataset:
@@ -162,11 +164,6 @@ def _random_stacks(
         return stacker.spectrum(Points(*np.divmod(voxel, galaxies.shape[1]), weight))
 
     return _judge(False, *map(stacked, keys))
-
-
-def _spectrum(experiment: Experiment, solution: Solution) -> xr.Dataset:
-    unit = spectrum_unit(experiment.plan, experiment.pairing, [experiment.result])
-    return _with_verdict(experiment.labelled(solution, {"null": unit, "error": unit}), solution)
 
 
 def _with_verdict(ds: xr.Dataset, solution: Solution) -> xr.Dataset:
