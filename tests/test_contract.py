@@ -77,7 +77,13 @@ def cleaned(ds):
     return ds.ska.clean(n_modes=3)
 
 
+def by_method(ds, method):
+    needs_noise = method == "gnilc" and "WEIGHT" not in ds
+    return ds.ska.clean(method, **{"noise": skies.SIGNAL_RMS} if needs_noise else {})
+
+
 CALLS = {
+    "sources": lambda ds: ds.ska.clean("gmca", n_modes=3).ska.sources(),
     "several-n_modes": lambda ds: (
         ds.ska.clean(n_modes=[3, 4]).ska.pspec(bins=3, k_par=(0.01, None))
         if "x" in ds.dims
@@ -98,9 +104,9 @@ CALLS = {
     "stack": lambda ds: cleaned(ds).ska.stack(galaxies_of(ds), channels=2),
     "coadd": lambda ds: ds.assign(SKY=xr.concat([ds.SKY, ds.SKY], "split")).ska.coadd(),
     **{f"flag-{m}": lambda ds, m=m: ds.ska.flag(m) for m in xs.rfi.METHODS},
-    **{f"clean-{m}": lambda ds, m=m: ds.ska.clean(m) for m in xs.foregrounds.METHODS},
+    **{f"clean-{m}": lambda ds, m=m: by_method(ds, m) for m in xs.foregrounds.METHODS},
     **{
-        f"like-{m}": lambda ds, m=m: ds.ska.clean(like=ds.ska.clean(m))
+        f"like-{m}": lambda ds, m=m: ds.ska.clean(like=by_method(ds, m))
         for m in xs.foregrounds.METHODS
     },
     **{f"pspec-{k}": lambda ds, k=k: ds.ska.pspec(k, bins=3) for k in KINDS},
@@ -182,6 +188,7 @@ def test_order_of_dimensions_and_coordinates_changes_nothing(call, grid):
     result = CALLS[call](ds.isel(backwards).transpose(*ds.SKY.dims[::-1]))
     if "SKY" in result:
         assert result.SKY.dims == ds.SKY.dims[::-1]
+    if result.keys() & {"SKY", "source"}:
         result = result.isel(backwards)
     assert_same(result, expected(call, grid))
 

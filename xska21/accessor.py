@@ -32,6 +32,7 @@ class Accessor:
     flag = _Forward()
     smooth = _Forward()
     clean = _Forward()
+    sources = _Forward()
     pspec = _Forward()
     transfer_function = _Forward()
     covariance = _Forward()

@@ -50,11 +50,12 @@ class Block:
         )
 
     def __getitem__(self, pixels: slice | Array) -> Self:
-        """The given pixels, without their positions."""
+        """The given pixels; a slice of them keeps its positions."""
 
         def pick(array: Array | None) -> Array | None:
             if array is None or array.shape[-1] < self.values.shape[-1]:
                 return array
             return array[..., pixels]
 
-        return type(self)(pick(self.values), pick(self.weight), pick(self.flag))
+        position = pick(self.position) if isinstance(pixels, slice) else None
+        return type(self)(pick(self.values), pick(self.weight), pick(self.flag), position)

@@ -14,11 +14,13 @@ import numpy as np
 from dask.utils import funcname
 
 from xska21.core.backend import Array, namespace
-from xska21.core.graph import Solution, computed, solution_name
-from xska21.core.threads import as_task, in_parallel, thread_count
+from xska21.core.graph import Solution, computed, solution_name, solve
+from xska21.core.threads import as_task, in_parallel, shares, thread_count
 
 _SLAB_VALUES = 2**21
 _FEWEST_CHANNELS, _MOST_CHANNELS = 4, 64
+# So many running totals are kept side by side, which bounds both the memory and the parallelism.
+_CHAINS = 16
 
 
 def slab_sizes(channels: int, pixels: int) -> tuple[int, ...]:
@@ -108,3 +110,35 @@ def _map_now(
 
     in_parallel(fill, runs_of(_cut(len(first), min(step, -(-len(first) // thread_count())))))
     return result
+
+
+def sum_slabs(
+    function: Callable[..., tuple[Array, ...]], arrays: Sequence[Array], *solutions: Solution
+) -> Solution:
+    """The sums over slabs of each array that ``function(channels, *solutions, *slabs)`` returns."""
+    first = arrays[0]
+    sizes = slab_sizes(len(first), first.size // len(first))
+    if not isinstance(first, da.Array):
+        solutions = tuple(map(computed, solutions))
+
+    def running_total(runs: list[slice]) -> Solution:
+        total = None
+        for run in runs:
+            slabs = [array[run] for array in arrays]
+            total = solve(_add_slab, function, run, total, len(slabs), *slabs, *solutions)
+        return total
+
+    runs = runs_of(sizes)
+    totals = in_parallel(running_total, [runs[share] for share in shares(len(runs), _CHAINS)])
+    return solve(_add, *totals)
+
+
+def _add_slab(
+    function: Callable[..., tuple[Array, ...]], run: slice, total: Any, count: int, *args: Any
+) -> tuple[Array, ...]:
+    parts = function(run, *args[count:], *(slab.reshape(len(slab), -1) for slab in args[:count]))
+    return parts if total is None else _add(total, parts)
+
+
+def _add(*totals: tuple[Array, ...]) -> tuple[Array, ...]:
+    return tuple(sum(parts[1:], parts[0]) for parts in zip(*totals, strict=True))

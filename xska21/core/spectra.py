@@ -50,20 +50,21 @@ def reduce_spectra(
     combine: Callable[[Result, Result], Result],
     *solutions: Solution,
     tiled: bool = True,
+    placed: bool = False,
 ) -> Solution:
     """``kernel(block, *solutions)`` of every block, folded with ``combine``.
 
-    With ``tiled=False`` the kernel gets whole chunks, with the positions of their pixels.
+    With ``tiled=False`` the kernel gets whole chunks; with ``placed``, its pixels' positions.
     """
     layout = _Layout(after(as_whole_spectra(measured(cube)), *solutions))
     run = functools.partial(_reduce_tiles, kernel, combine) if tiled else kernel
     if not layout.lazy:
-        return run(layout.block(placed=not tiled), *map(computed, solutions))
+        return run(layout.block(placed=placed), *map(computed, solutions))
     references, collections = refer_to(solutions)
     name = f"{funcname(kernel).strip('_')}-{uuid4().hex}"
     tasks: dict[Any, Any] = {
         (name, number): Task((name, number), as_task, run, block, *references)
-        for number, block in enumerate(layout.block_tasks(placed=not tiled).values())
+        for number, block in enumerate(layout.block_tasks(placed=placed).values())
     }
     result = _add_tree(tasks, combine)
     graph = HighLevelGraph.from_collections(result, tasks, layout.collections + collections)
@@ -75,16 +76,17 @@ def map_spectra(
     kernel: Callable[..., None],
     *solutions: Solution,
     outputs: Mapping[str, DTypeLike],
+    placed: bool = False,
 ) -> xr.Dataset:
     """``cube`` with the ``outputs`` that ``kernel(block, *solutions, *out)`` fills in."""
     cube = after(as_whole_spectra(cube), *solutions)
     layout = _Layout(cube)
     dtypes = list(outputs.values())
     if layout.lazy:
-        arrays = _map_chunks(layout, kernel, dtypes, solutions)
+        arrays = _map_chunks(layout, kernel, dtypes, solutions, placed)
     else:
         arrays = _map_tiles(
-            kernel, dtypes, layout.sky.shape, layout.block(), *map(computed, solutions)
+            kernel, dtypes, layout.sky.shape, layout.block(placed=placed), *map(computed, solutions)
         )
     return cube.assign(
         {
@@ -216,11 +218,12 @@ def _map_chunks(
     kernel: Callable[..., None],
     dtypes: Sequence[DTypeLike],
     solutions: Sequence[Solution],
+    placed: bool,
 ) -> list[da.Array]:
     references, collections = refer_to(solutions)
     chunks = layout.sky.chunks
     name = f"{funcname(kernel).strip('_')}-{uuid4().hex}"
-    blocks = layout.block_tasks()
+    blocks = layout.block_tasks(placed=placed)
     tasks: dict[Any, Any] = {}
     for index, block in blocks.items():
         shape = tuple(sizes[i] for sizes, i in zip(chunks, index, strict=True))

@@ -116,3 +116,11 @@ def kelvin_per(unit: u.UnitBase, frequency: np.ndarray, beam_fwhm: np.ndarray | 
             f"{label(unit)} is not a sky brightness; give units= as K, mK, Jy/beam or Jy/sr"
         )
     return brightness.to_value(u.K, u.brightness_temperature(frequency * u.Hz))
+
+
+def variance_per_weight(cube: xr.Dataset) -> float | None:
+    """The factor from 1 / ``WEIGHT`` to the variance of ``SKY``, if its units allow one."""
+    if "WEIGHT" not in cube:
+        return None
+    unit, wanted = parse_unit(cube.WEIGHT.attrs.get("units", "1")), unit_of(cube.SKY) ** -2
+    return 1 / unit.to(wanted) if unit.is_equivalent(wanted) else None

@@ -1,7 +1,28 @@
 """Foreground cleaning: the `clean` verb and its methods."""
 
 from xska21.foregrounds.cleaning import clean
+from xska21.foregrounds.gmca import GMCA
+from xska21.foregrounds.gnilc import GNILC
+from xska21.foregrounds.ica import FastICA
+from xska21.foregrounds.ilc import ILC
 from xska21.foregrounds.method import METHODS, Adaptable, Cleaner
+from xska21.foregrounds.multiscale import MixGMCA, Multiscale, NeedGMCA, NeedPCA
 from xska21.foregrounds.pca import PCA
+from xska21.foregrounds.sdecgmca import SDecGMCA
 
-__all__ = ["METHODS", "PCA", "Adaptable", "Cleaner", "clean"]
+__all__ = [
+    "GMCA",
+    "GNILC",
+    "ILC",
+    "METHODS",
+    "PCA",
+    "Adaptable",
+    "Cleaner",
+    "FastICA",
+    "MixGMCA",
+    "Multiscale",
+    "NeedGMCA",
+    "NeedPCA",
+    "SDecGMCA",
+    "clean",
+]

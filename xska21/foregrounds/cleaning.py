@@ -1,14 +1,17 @@
 """The `clean` verb."""
 
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from dask.base import is_dask_collection
 
+from xska21.core.coordinates import grid_fingerprint
 from xska21.core.errors import InputError
 from xska21.core.graph import computed
-from xska21.core.model import CUBES, as_dataset, extra_dims
+from xska21.core.model import CUBES, as_dataset, extra_dims, pixel_dims
 from xska21.core.verb import verb
 from xska21.foregrounds.method import METHODS, Cleaner
 from xska21.foregrounds.steps import Step, recorded_steps, take_step
@@ -18,7 +21,7 @@ from xska21.foregrounds.steps import Step, recorded_steps, take_step
 def clean(
     cube: xr.Dataset,
     /,
-    method: str | Cleaner | None = None,
+    method: str | Cleaner | Sequence[str | Cleaner] | None = None,
     *,
     like: xr.Dataset | None = None,
     **options: Any,
@@ -30,7 +33,8 @@ def clean(
     cube
         A flat or HEALPix cube.
     method
-        A method's name (``"pca"`` by default), or any `~xska21.foregrounds.Cleaner`.
+        A method's name (``"pca"`` by default), any `~xska21.foregrounds.Cleaner`, or a list of
+        those to apply in turn.
     like
         A cleaned cube with the same channels, whose fit is applied in place of a new one.
     **options
@@ -45,17 +49,38 @@ def clean(
     """
     if "n_modes" in cube.dims:
         raise InputError("the cube was cleaned with several n_modes; select one to clean it again")
-    if like is None:
-        return take_step(cube, Step(METHODS.resolve("pca" if method is None else method, options)))
-    steps = [step for step, _ in recorded_steps(_on_channels_of(cube, like), "like=")]
-    if options or (
-        method is not None and type(METHODS.resolve(method, {})) is not type(steps[-1].method)
+    methods = _resolved("pca" if method is None else method, options)
+    steps = [Step(each) for each in methods] if like is None else _steps_of(like, cube)
+    named = [type(each) for each in methods]
+    if like is not None and (
+        options or (method is not None and named != [type(s.method) for s in steps[-len(named) :]])
     ):
         raise InputError("like= brings its own method and options; give one or the other")
-    for step in steps:
-        fit = step.fit if is_dask_collection(cube) else computed(step.fit)
-        cube = take_step(cube, Step(step.method, fit))
-    return cube
+    return functools.reduce(take_step, steps, cube)
+
+
+def _resolved(method: Any, options: dict[str, Any]) -> list[Cleaner]:
+    if not isinstance(method, list | tuple):
+        return [METHODS.resolve(method, options)]
+    if options or not method:
+        raise InputError(
+            "a list needs one method or more, which hold their own options, as "
+            "[xs.foregrounds.PCA(n_modes=2), 'gpr']"
+        )
+    return [METHODS.resolve(each, {}) for each in method]
+
+
+def _steps_of(like: xr.Dataset, cube: xr.Dataset) -> list[Step]:
+    steps = []
+    for step, record in recorded_steps(_on_channels_of(cube, like), "like="):
+        fit: Any = step.fit if is_dask_collection(cube) else computed(step.fit)
+        if any(map(pixel_dims, fit.values())) and record["grid"] != grid_fingerprint(cube):
+            raise InputError(
+                f"the fit of {record['method']} varies across the sky, and like= has other "
+                "pixels than the cube; select the same ones in both"
+            )
+        steps.append(Step(step.method, fit))
+    return steps
 
 
 def _on_channels_of(cube: xr.Dataset, like: xr.Dataset) -> xr.Dataset:
@@ -68,5 +93,9 @@ def _on_channels_of(cube: xr.Dataset, like: xr.Dataset) -> xr.Dataset:
     if not np.array_equal(ours.argsort(), theirs.argsort()):
         like = like.isel(frequency=theirs.argsort()[ours.argsort().argsort()])
     like = like.reset_coords([name for name in ["n_modes"] if name in like.coords])
-    lent = [name for name, coord in like.coords.items() if name in cube.coords or not coord.ndim]
+    lent = [
+        name
+        for name, coord in like.coords.items()
+        if not coord.ndim or (name in cube.coords and name not in ("y", "x", "cell_ids"))
+    ]
     return like.drop_vars(lent).assign_coords(frequency=cube.frequency.variable)

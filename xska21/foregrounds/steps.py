@@ -18,6 +18,7 @@ from xska21.core.errors import InputError
 from xska21.core.model import measured
 from xska21.core.units import label, unit_of
 from xska21.foregrounds.method import METHODS, Adaptable, Cleaner
+from xska21.foregrounds.spatial import Spatial
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Step:
     def run(self, cube: xr.Dataset) -> tuple[xr.Dataset, xr.Dataset]:
         """The separated cube, and the fit that separated it."""
         cube = measured(cube)
+        if isinstance(self.method, Spatial):
+            return self.method.run(cube, self.fit)
         if self.fit is None:
             fit = self.method.fit(cube)
         elif isinstance(self.method, Adaptable):
@@ -44,7 +47,8 @@ def take_step(cube: xr.Dataset, step: Step) -> xr.Dataset:
     records = json.loads(cube.attrs.get("cleaning", "[]"))
     separated, fit = step.run(cube)
     if records:
-        cube = cube.rename(_archive_names(cube, records[-1], len(records)))
+        earlier = cube[[name for name in records[-1]["fit"] if name in cube.data_vars]]
+        cube = cube.rename(_own_names(earlier, cube, f"step{len(records)}_"))
     units = {"units": label(unit_of(cube.SKY))}
     foreground = separated.FOREGROUND.variable
     if records and "FOREGROUND" in cube:
@@ -81,10 +85,25 @@ def recorded_steps(cleaned: xr.Dataset, option: str) -> list[tuple[Step, dict[st
         fit = cleaned[names].reset_coords(
             [n for n in names if n in cleaned.coords and not cleaned[n].ndim]
         )
-        own = {str(key) for key in (*fit.variables, *fit.dims) if str(key).startswith(prefix)}
-        fit = fit.rename({key: key.removeprefix(prefix) for key in own}) if prefix else fit
-        steps.append((Step(METHODS.recall(record), fit), record))
+        steps.append((Step(METHODS.recall(record), unprefixed(fit, prefix)), record))
     return steps
+
+
+def prefixed(fit: xr.Dataset, prefix: str, cube: xr.Dataset) -> xr.Dataset:
+    """``fit`` with a prefix on its variables, and on the dimensions that ``cube`` lacks."""
+    return fit.rename(_own_names(fit, cube, prefix))
+
+
+def unprefixed(fit: xr.Dataset, prefix: str) -> xr.Dataset:
+    """The part of ``fit`` that was `prefixed`, as it was before."""
+    fit = fit[[name for name in fit.data_vars if str(name).startswith(prefix)]]
+    own = {str(key) for key in (*fit.variables, *fit.dims) if str(key).startswith(prefix)}
+    return fit.rename({key: key.removeprefix(prefix) for key in own}) if prefix else fit
+
+
+def _own_names(fit: xr.Dataset, cube: xr.Dataset, prefix: str) -> dict[Any, str]:
+    dims = [dim for dim in fit.dims if dim not in cube.SKY.dims]
+    return {key: f"{prefix}{key}" for key in (*fit.data_vars, *dims)}
 
 
 def repeat_of(method: Any, record: dict[str, Any], fit: xr.Dataset) -> Step:
@@ -93,9 +112,11 @@ def repeat_of(method: Any, record: dict[str, Any], fit: xr.Dataset) -> Step:
         return Step(method, fit)
     options = vars(method) if dataclasses.is_dataclass(method) else {}
     chosen = {
-        name: to_host(fit[name].data).item()
+        name: to_host(fit[name].data).tolist()
         for name, value in options.items()
-        if (value is None or isinstance(value, tuple)) and name in fit and not fit[name].ndim
+        if (value is None or isinstance(value, tuple))
+        and name in fit
+        and fit[name].dims in ((), ("scale",))
     }
     return Step(dataclasses.replace(method, **chosen) if chosen else method)
 
@@ -105,9 +126,3 @@ def residual_after(cube: xr.Dataset, steps: Sequence[Step]) -> xr.Dataset:
     for step in steps:
         cube = step.run(cube)[0]
     return cube
-
-
-def _archive_names(cube: xr.Dataset, record: dict[str, Any], number: int) -> dict[Any, str]:
-    names = [name for name in record["fit"] if name in cube]
-    dims = [dim for dim in cube[names].dims if dim not in cube.SKY.dims]
-    return {key: f"step{number}_{key}" for key in (*names, *dims)}

@@ -6,6 +6,7 @@ from dask.base import is_dask_collection
 
 from xska21.core.backend import Array, beside, namespace
 from xska21.core.block import Block
+from xska21.core.errors import InputError
 from xska21.core.graph import solve
 from xska21.core.model import good_values
 from xska21.core.spectra import map_spectra
@@ -32,6 +33,27 @@ def with_bright_part(cube: xr.Dataset) -> xr.Dataset:
     outputs = {"SKY": cube.SKY.dtype, "BRIGHT": np.dtype(float)}
     model = solve(_model, sample_spectra(cube))
     return map_spectra(cube, _continue, model, outputs=outputs)[[*outputs]]
+
+
+def filled(cube: xr.Dataset) -> tuple[xr.Dataset, xr.DataArray]:
+    """``cube`` in float64 with the same pixels in every channel; and which values are its own.
+
+    Gaps hold the bright part, and lost channels hold zero. So an operation on whole maps acts
+    alike on every channel, and adds no structure along the band.
+    """
+    if cube.sizes["frequency"] < _FEWEST_CHANNELS:
+        raise InputError(f"this needs {_FEWEST_CHANNELS} channels or more; select more of them")
+    parts = with_bright_part(cube)
+    sky = parts.SKY.astype(float)
+    good = np.isfinite(sky + parts.BRIGHT if "BRIGHT" in parts else sky)
+    if is_dask_collection(good) or not good.data.all():
+        bright = parts.BRIGHT.fillna(0.0) if "BRIGHT" in parts else 0.0
+        seen = good.data.any(axis=good.get_axis_num("frequency"), keepdims=True)
+        sky = sky.where(good, bright)
+        sky = sky.copy(data=np.where(seen, sky.data, np.nan))
+    return cube.drop_vars("FLAG", errors="ignore").assign(
+        SKY=sky.assign_attrs(cube.SKY.attrs)
+    ), good
 
 
 def _model(sample: Block) -> SpectralModel:

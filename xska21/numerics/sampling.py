@@ -27,7 +27,7 @@ def sample_spectra(cube: xr.Dataset) -> Solution:
     It holds spectra chosen by position, the brightest (they may have shapes of their own), and
     enough more to cover every channel that has data.
     """
-    return reduce_spectra(cube, _draw_sample, _merge_samples, tiled=False)
+    return reduce_spectra(cube, _draw_sample, _merge_samples, tiled=False, placed=True)
 
 
 def glimpse_spectra(cube: xr.Dataset, count: int) -> Block | None:
@@ -41,7 +41,7 @@ def glimpse_spectra(cube: xr.Dataset, count: int) -> Block | None:
 
     if is_dask_collection(cube):
         return None
-    return reduce_spectra(cube, glimpse, lambda first, _: first, tiled=False)
+    return reduce_spectra(cube, glimpse, lambda first, _: first, tiled=False, placed=True)
 
 
 def _draw_sample(block: Block) -> Block:

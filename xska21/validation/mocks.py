@@ -59,7 +59,7 @@ class Mocks:
             self._scale = u.K.to(unit_of(source.SKY))
         else:
             self._signal = Slab(LightCone(self._canvas, LineOfSight.of(source), signal), everything)
-        self._galaxies = tracer and Sampler(Tracer(tracer, scene), everything)
+        self._galaxies = Sampler(Tracer(tracer, scene), everything) if tracer else None
         xp = namespace(bench.data)
         self._rms = xp.sqrt(noise.variance_in(source, bench.dims))
         good = as_block(bench.as_source(bench.data), bench.dims).good()
