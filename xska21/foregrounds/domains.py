@@ -67,21 +67,26 @@ def _merged(first: Sums, second: Sums) -> Sums:
 
 def _totals(block: Block, domains: _Domains) -> Sums:
     return {
-        number: [np.array(len(pixels)), to_host(block.values[:, pixels].sum(axis=1))]
+        number: [np.array(len(pixels)), to_host(block.values.take(pixels, axis=1).sum(axis=1))]
         for number, pixels in domains.members(block)
     }
 
 
 def _centred(block: Block, pixels: Array, totals: list[np.ndarray]) -> Array:
-    return block.values[:, pixels] - beside(totals[1] / totals[0], block.values)[:, None]
+    values = block.values.take(pixels, axis=1)
+    values -= beside(totals[1] / totals[0], values)[:, None]
+    return values
 
 
 def _products(block: Block, domains: _Domains, totals: Sums) -> Sums:
-    xp, sums = namespace(block.values), {}
+    xp, good, sums = namespace(block.values), block.good(), {}
+    weight = 1.0 if block.weight is None else xp.where(block.weight > 0, block.weight, np.inf)
+    noise = xp.where(good, 1 / weight, 0.0)
     for number, pixels in domains.members(block):
-        values, weight = _centred(block, pixels, totals[number]), block[pixels].weights()
-        parts = values @ values.T, (1 / xp.where(weight > 0, weight, np.inf)).sum(axis=1)
-        sums[number] = [*map(to_host, (*parts, (weight > 0).sum(axis=1)))]
+        values, inside = _centred(block, pixels, totals[number]), xp.zeros(good.shape[1])
+        inside[pixels] = 1
+        parts = values @ values.T, noise @ inside, good.take(pixels, axis=1).sum(axis=1)
+        sums[number] = [*map(to_host, parts)]
     return sums
 
 

@@ -4,7 +4,9 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 import xarray as xr
+from dask.base import is_dask_collection
 
+from xska21.core.graph import made_once
 from xska21.core.model import ascending, in_order_of, measured
 from xska21.numerics.filling import filled
 
@@ -22,10 +24,14 @@ class Spatial(ABC):
         """The separated cube, and the fit that separated it."""
         ds = ascending(measured(cube))
         whole, good = filled(ds)
+        if is_dask_collection(whole):
+            # Their maps are held whole anyway, so the many passes need not fill them again.
+            sky, good = (v.copy(data=made_once(v.data)) for v in (whole.SKY, good))
+            whole = whole.assign(SKY=sky)
         residual, found = self._residual(whole, good, None if fit is None else ascending(fit))
         residual = residual.where(good.variable, np.nan)
         parts = {"SKY": residual, "FOREGROUND": whole.SKY.variable - residual}
-        parts = {k: v.astype(ds.SKY.dtype).transpose(*ds.SKY.dims) for k, v in parts.items()}
+        parts = {k: v.astype(ds.SKY.dtype, copy=False).transpose(*ds.SKY.dims) for k, v in parts.items()}
         found = found.assign_coords({k: ds[k].variable for k in found.coords if k in ds.coords})
         return in_order_of(ds.assign(parts), cube), in_order_of(found, cube)
 

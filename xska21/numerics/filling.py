@@ -44,16 +44,14 @@ def filled(cube: xr.Dataset) -> tuple[xr.Dataset, xr.DataArray]:
     if cube.sizes["frequency"] < _FEWEST_CHANNELS:
         raise InputError(f"this needs {_FEWEST_CHANNELS} channels or more; select more of them")
     parts = with_bright_part(cube)
-    sky = parts.SKY.astype(float)
+    sky = parts.SKY.astype(float, copy=False)
     good = np.isfinite(sky + parts.BRIGHT if "BRIGHT" in parts else sky)
     if is_dask_collection(good) or not good.data.all():
-        bright = parts.BRIGHT.fillna(0.0) if "BRIGHT" in parts else 0.0
+        bright = parts.BRIGHT.fillna(0.0).data if "BRIGHT" in parts else 0.0
         seen = good.data.any(axis=good.get_axis_num("frequency"), keepdims=True)
-        sky = sky.where(good, bright)
-        sky = sky.copy(data=np.where(seen, sky.data, np.nan))
-    return cube.drop_vars("FLAG", errors="ignore").assign(
-        SKY=sky.assign_attrs(cube.SKY.attrs)
-    ), good
+        sky = sky.copy(data=np.where(good.data, sky.data, np.where(seen, bright, np.nan)))
+    whole = cube.drop_vars("FLAG", errors="ignore").assign(SKY=sky.assign_attrs(cube.SKY.attrs))
+    return whole, good
 
 
 def _model(sample: Block) -> SpectralModel:
