@@ -33,7 +33,7 @@ class Blend:
 
     @cached_property
     def _windows(self) -> np.ndarray:
-        windows = np.hypot(self.beam.window(self.surface.wavenumber), self.regularisation)
+        windows = np.hypot(self.beam.window(self.surface.wavenumber) / self.regularisation, 1.0)
         return windows / windows.max(axis=0)
 
     def _spread(self, channels: slice, like: Array) -> Array:
@@ -59,6 +59,8 @@ class Blend:
         """``maps`` less the model."""
         mixing, (pixels, waves, sharp) = self.model.basis[channels], sources
         finest = beside(mixing * self._windows[channels, -1:], maps)
+        if np.isinf(self.regularisation):
+            return maps - finest @ pixels
         change = _mixed(beside(mixing, maps), sharp) * self._spread(channels, maps)
         return maps - finest @ pixels - self.surface.read(change - _mixed(finest, waves))
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from operator import attrgetter
 
 import numpy as np
+import scipy.fft
 import xarray as xr
 
 from xska21.core.backend import Array, to_host
@@ -38,11 +39,14 @@ from xska21.numerics.eigen import count_bright_modes, leading_modes, with_fixed_
 _COMMON_WIDTH = 1.1
 # In widths of the beam: how far the sky beyond an edge reaches into the sources and the model.
 _SMOOTHING_REACH, _EDGE_REACH = 2.0, 5.0
-# Less regularisation models more of the beam, and carries an edge further in.
-_REGULARISATIONS = (1e-5, 2e-3, 2e-2)
+# Less regularisation models more of the beam, and carries an edge further in. The last of
+# these models none.
+_REGULARISATIONS = (1e-4, 1e-2, np.inf)
 # A source with less than this many times the floor's variance has a noisy spectrum, and too
 # faint a ripple to matter. It is left to the zones.
 _LEAST_CONTRAST = 100.0
+# Every method loses the longest waves along the band, so an error in them has this weight.
+_SMOOTH_WAVES, _SMOOTH_WEIGHT = 8, 0.15
 _MOST_ZONES = 11
 _ZONE_PIXELS_PER_CHANNEL = 8
 
@@ -142,13 +146,23 @@ class _Best:
     def __init__(self, zones: np.ndarray, *tries: dict[int, Local]) -> None:
         self.measured, self.regularisation = {}, np.full(len(zones), np.nan)
         for zone in tries[0]:
-            spectra = [_spectrum(each[zone])[:2] for each in tries]
-            floor = min(values[count] for values, count in spectra)
-            # A removed mode takes its share of the signal, which the sum counts as a gain.
-            errors = [values[count:].sum() + 2 * floor * count for values, count in spectra]
-            best = int(np.argmax(errors <= min(errors) + floor))
+            spectra = [_spectrum(each[zone])[:3] for each in tries]
+            floor = min(values[count] for values, count, _ in spectra)
+            errors = [_error(*spectrum, floor) for spectrum in spectra]
+            # Where they tie, the last is the safest.
+            best = int(np.flatnonzero(errors <= min(errors) + 0.01 * floor)[-1])
             self.measured[zone] = tries[best][zone]
             self.regularisation[zones == zone] = _REGULARISATIONS[best]
+
+
+def _error(values: np.ndarray, count: int, vectors: np.ndarray, floor: float) -> float:
+    """The squared error of a zone but for a constant, in which smooth waves count for little.
+
+    A removed mode takes its share of the signal, which lowers the variance as if it were a gain.
+    """
+    smooth = scipy.fft.dct(vectors, norm="ortho", axis=0)[:_SMOOTH_WAVES]
+    weight = 1 - (1 - _SMOOTH_WEIGHT) * np.sum(smooth**2, axis=0)
+    return float(2 * floor * weight[:count].sum() + values[count:] @ weight[count:])
 
 
 def _spectrum(local: Local) -> tuple[np.ndarray, int, np.ndarray, np.ndarray]:

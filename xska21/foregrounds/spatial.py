@@ -31,7 +31,9 @@ class Spatial(ABC):
         residual, found = self._residual(whole, good, None if fit is None else ascending(fit))
         residual = residual.where(good.variable, np.nan)
         parts = {"SKY": residual, "FOREGROUND": whole.SKY.variable - residual}
-        parts = {k: v.astype(ds.SKY.dtype, copy=False).transpose(*ds.SKY.dims) for k, v in parts.items()}
+        parts = {
+            k: v.astype(ds.SKY.dtype, copy=False).transpose(*ds.SKY.dims) for k, v in parts.items()
+        }
         found = found.assign_coords({k: ds[k].variable for k in found.coords if k in ds.coords})
         return in_order_of(ds.assign(parts), cube), in_order_of(found, cube)
 
