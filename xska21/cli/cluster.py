@@ -13,8 +13,9 @@ import rich.progress
 from dask.callbacks import Callback
 from dask.core import flatten
 
+from xska21.cli.terminal import printable
 from xska21.core.errors import InputError
-from xska21.pipeline.analysis import Progress
+from xska21.pipeline.progress import Progress
 
 _CONNECT_SECONDS = 10
 
@@ -56,8 +57,9 @@ def _bar(watch: Callable[[Advance], AbstractContextManager[Any]], label: str) ->
     console = rich.console.Console(stderr=True)
     columns = rich.progress.BarColumn(), rich.progress.TaskProgressColumn()
     timer = rich.progress.TimeElapsedColumn()
-    with rich.progress.Progress(f"{label:<30}", *columns, timer, console=console) as bar:
-        task = bar.add_task(label, total=1.0)
+    name = rich.progress.TextColumn("{task.description:<30}", markup=False)
+    with rich.progress.Progress(name, *columns, timer, console=console) as bar:
+        task = bar.add_task(printable(label), total=1.0)
         # A stage may compute more than once, so only its end fills the bar.
         with watch(lambda done, total: bar.update(task, completed=0.99 * done / max(total, 1))):
             try:

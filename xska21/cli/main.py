@@ -140,6 +140,40 @@ def demo(
 
 
 @app.command()
+def challenge(
+    survey: Annotated[
+        str,
+        typer.Argument(help="gaussian, ripple or polarization; a preset; or a saved survey."),
+    ] = "gaussian",
+    output: Annotated[
+        Path, _option("The folder for the results.", "--output", "-o", show_default=True)
+    ] = Path("xska21-challenge"),
+    methods: Annotated[
+        list[str] | None,
+        _option("As pca,gmca or polynomial:degree=5; repeat it. All by default.", "--method", "-m"),
+    ] = None,
+    n_modes: Annotated[
+        str | None, _option("For every method that takes it, as 4 or 3,4,5.")
+    ] = None,
+    changes: Annotated[
+        list[str] | None,
+        _option("Change the survey, as hours=500 or point_sources.flux_cut=10.", "--set"),
+    ] = None,
+    seeds: Annotated[
+        str | None,
+        _option("Seeds of the survey, as 0,3,7 or 0-4; by default 0.", "--seeds", "--seed"),
+    ] = None,
+    gpu: Gpu = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Rank foreground-cleaning methods on a simulated survey."""
+    from xska21.cli.challenge import challenge
+
+    options: dict[str, Any] = {"seeds": seeds, "n_modes": n_modes, "gpu": gpu}
+    challenge(survey, output, methods or [], changes or [], overwrite=overwrite, **options)
+
+
+@app.command()
 def info(
     files: Annotated[
         list[str], typer.Argument(help="A cube, or a result that xska21 saved.", metavar="FILE...")

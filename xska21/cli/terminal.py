@@ -1,7 +1,7 @@
 """Text for the terminal."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 _OPTIONS = "frequency_axis|frequency|weight|beam_fwhm|units|variable|signal|noise|bins|k_perp|k_par"
 
@@ -24,3 +24,12 @@ def print_facts(facts: Mapping[str, str]) -> None:
     for name, value in facts.items():
         for number, line in enumerate(value.split("\n")):
             print(f"{'' if number else printable(name):<{width}}  {printable(line)}")
+
+
+def print_table(rows: Sequence[Sequence[str]], *, left: int) -> None:
+    """Rows in columns, of which the first ``left`` are flush left and the others flush right."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        padded = (f"{cell:{'<' if n < left else '>'}{widths[n]}}" for n, cell in enumerate(row))
+        print("  ".join(padded))

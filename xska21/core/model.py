@@ -22,6 +22,7 @@ Kind: TypeAlias = Literal[
     "covariance",
     "stack",
     "null",
+    "scoreboard",
 ]
 
 CUBES: tuple[Kind, ...] = ("flat", "healpix")
@@ -45,6 +46,7 @@ NOUNS: dict[Kind, str] = {
     "covariance": "covariance",
     "stack": "stack",
     "null": "null test",
+    "scoreboard": "scoreboard",
 }
 
 #: The dimensions along which a spectrum has its bins.
@@ -58,6 +60,7 @@ _MARKS: dict[str, Kind] = {
     "covariance": "covariance",
     "cutout": "stack",
     "redshift": "catalogue",
+    "ranking": "scoreboard",
 }
 
 _COMPANIONS = ("WEIGHT", "FLAG")
@@ -205,3 +208,11 @@ def labels_of(ds: xr.Dataset) -> str:
     """Which step ``ds`` is along the dimensions, and of the tree, that a verb loops over."""
     scalars = {k: v for k, v in ds.coords.items() if not v.ndim and k not in _RECORDS}
     return ", ".join(sorted(f"{name}={value.values}" for name, value in scalars.items()))
+
+
+def standings(board: xr.Dataset) -> xr.Dataset:
+    """A scoreboard as the mean over its realizations, with the best method first."""
+    if "realization" in board.dims:
+        board = board.mean("realization", keep_attrs=True).where(board.ranking.notnull())
+    board = board if "method" in board.dims else board.expand_dims("method")
+    return board.isel(method=board.ranking.values.argsort(kind="stable"))

@@ -6,12 +6,23 @@ from dask.utils import format_bytes
 
 from xska21.core.coordinates import read_record
 from xska21.core.cosmology import DEFAULT
-from xska21.core.model import CUBES, NOUNS, kind_of
+from xska21.core.model import CUBES, NOUNS, kind_of, pixel_dims
 from xska21.core.units import REST_FREQUENCY
 from xska21.geometry.grid import grid_of
 from xska21.geometry.sphere import HealpixGrid
+from xska21.pipeline.tables import score_table
 
-_INTERNAL = ("cleaning", "estimator", "grid", "frame", "noise", "beam", "signal_loss", "kind")
+_INTERNAL = (
+    "cleaning",
+    "estimator",
+    "grid",
+    "frame",
+    "noise",
+    "beam",
+    "signal_loss",
+    "kind",
+    "first_mode",
+)
 
 
 def describe(ds: xr.Dataset) -> dict[str, str]:
@@ -32,14 +43,23 @@ def describe(ds: xr.Dataset) -> dict[str, str]:
         facts["Band"] = f"{low / 1e6:.6g} to {high / 1e6:.6g} MHz, redshift {redshifts}"
     if kind in CUBES:
         facts |= _sky(ds)
-    facts["Cosmology"] = str(read_record(ds, "cosmology", DEFAULT))
-    if "n_modes" in ds:
-        facts["Modes removed"] = ", ".join(map(str, np.ravel(ds.n_modes.values)))
+    if kind != "scoreboard":
+        facts["Cosmology"] = str(read_record(ds, "cosmology", DEFAULT))
+    if kind == "scoreboard":
+        facts["Ranking"] = "\n".join(f"{row[0]:>2} {row[1]}" for row in score_table(ds)[1:])
+    elif "n_modes" in ds:
+        facts["Modes removed"] = _counts(ds.n_modes)
     return facts | {
         str(key).capitalize(): str(value)
         for key, value in ds.attrs.items()
         if key not in _INTERNAL and str(key).capitalize() not in facts
     }
+
+
+def _counts(n_modes: xr.DataArray) -> str:
+    if pixel_dims(n_modes):
+        return "a number for each pixel"
+    return ", ".join(map(str, np.ravel(n_modes.values)))
 
 
 def _variable(values: xr.DataArray) -> str:

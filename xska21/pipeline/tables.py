@@ -5,9 +5,22 @@ from itertools import product
 import numpy as np
 import xarray as xr
 
+from xska21.core.model import standings
 from xska21.stats.conversion import convert
 
 Table = list[list[str]]
+
+_SCORE_HEADINGS = {
+    "error": "error",
+    "radial_error": "radial",
+    "worst_radial_error": "worst",
+    "angular_error": "angular",
+    "leakage": "leakage",
+    "loss": "loss",
+    "kept": "kept",
+    "n_modes": "modes",
+    "run_time": "seconds",
+}
 
 
 def _number(value: float) -> str:
@@ -72,3 +85,35 @@ def fit_table(fit: xr.Dataset) -> Table | None:
 def null_table(null: xr.Dataset) -> Table:
     """How far from empty a null test is."""
     return _rows({"χ²": null.chi2, "dof": null.dof, "probability to exceed": null.pte})
+
+
+def score_table(board: xr.Dataset) -> Table:
+    """The `standings`, to be read."""
+
+    def shown(name: str, value: float) -> str:
+        if not np.isfinite(value):
+            return "–"
+        if name in ("n_modes", "ranking"):
+            return f"{value:.3g}"
+        if name == "run_time":
+            return f"{value:.2f}"
+        return f"{value:.2%}" if abs(value) < 10 else f"{value:.2g}×"
+
+    board = standings(board)
+    columns = {
+        name: [shown(name, v) for v in board[name].values] for name in ("ranking", *_SCORE_HEADINGS)
+    }
+    rows = zip(
+        columns.pop("ranking"), map(str, board.method.values), *columns.values(), strict=True
+    )
+    return [["rank", "method", *_SCORE_HEADINGS.values()], *map(list, rows)]
+
+
+def score_records(board: xr.Dataset) -> Table:
+    """The `standings` as plain numbers, under the names of their variables."""
+    board, numbers = standings(board), ("ranking", *_SCORE_HEADINGS)
+    columns = {"method": board.method.values}
+    for name in numbers:
+        columns[name] = np.array([f"{v:.6g}" if np.isfinite(v) else "" for v in board[name].values])
+    columns |= {name: board[name].values for name in ("reason", "options")}
+    return [list(columns), *([*map(str, row)] for row in zip(*columns.values(), strict=True))]

@@ -13,6 +13,7 @@ from xska21.core.errors import InputError
 from xska21.core.model import CUBES, Kind, as_dataset, checked, extra_dims, kind_of
 from xska21.plotting.checks import draw_covariance, draw_null, draw_stack
 from xska21.plotting.cubes import draw_cube, draw_eigenvalues, draw_flags, draw_modes, draw_slices
+from xska21.plotting.scores import draw_radars, draw_residuals, radar_height, ranked
 from xska21.plotting.spectra import draw_spectrum, draw_transfer
 from xska21.plotting.style import first_plane
 
@@ -27,7 +28,7 @@ _IN_ONE: dict[Kind, Callable[[Axes, xr.Dataset], None]] = {
 def plot(
     data: xr.Dataset | xr.DataArray,
     /,
-    view: Literal["flags", "eigenvalues"] | None = None,
+    view: Literal["flags", "eigenvalues", "residuals", "radar"] | None = None,
     *,
     truth: xr.Dataset | None = None,
     ax: Any = None,
@@ -39,14 +40,17 @@ def plot(
     data
         What to draw.
     view
-        For a cube, ``"flags"`` or ``"eigenvalues"`` in place of its maps.
+        For a cube, ``"flags"`` or ``"eigenvalues"`` in place of its maps. For a scoreboard,
+        ``"residuals"`` or ``"radar"`` in place of both.
     truth
         For a spectrum, another to draw as a line behind it.
     ax
-        The axes to draw in: two for a cube, a box or a stack, and otherwise one.
+        The axes to draw in: two for a cube, a box, a stack or residuals, and otherwise one.
     """
     ds = dataset_to_host(as_dataset(data))
     kind = kind_of(ds)
+    if kind == "scoreboard":
+        return _plot_scores(ranked(ds.compute()), view, ax)
     if view not in _VIEWS or (view and kind not in CUBES):
         raise InputError(
             f"there is no {view!r} view of these data; a cube has 'flags' and 'eigenvalues'"
@@ -71,6 +75,28 @@ def plot(
         axes = _axes(ax, 2)
         (draw_slices if kind == "box" else _VIEWS[view])(axes[0], axes[1], ds, note)
     return cast("Figure", axes[0].figure)
+
+
+def _plot_scores(board: xr.Dataset, view: str | None, ax: Any) -> Figure:
+    heights = {"residuals": 4.6, "radar": radar_height(board)}
+    if view not in (None, *heights):
+        raise InputError(f"there is no {view!r} view of a scoreboard; use 'residuals' or 'radar'")
+    if ax is not None:
+        if view != "residuals":
+            raise InputError("radar charts make their own axes; give ax= with the view 'residuals'")
+        left, right = _axes(ax, 2)
+        draw_residuals(left, right, board)
+        return cast("Figure", left.figure)
+    heights = {name: height for name, height in heights.items() if view in (None, name)}
+    figure = plt.figure(figsize=(13, sum(heights.values())), layout="constrained")
+    parts = figure.subfigures(len(heights), squeeze=False, height_ratios=[*heights.values()])
+    for name, part in zip(heights, parts[:, 0], strict=True):
+        if name == "radar":
+            draw_radars(part, board)
+        else:
+            left, right = part.subplots(1, 2)
+            draw_residuals(left, right, board)
+    return figure
 
 
 def _axes(given: Any, count: int) -> list[Axes]:
