@@ -1,7 +1,6 @@
 from typing import get_args
 
 import astropy.units as u
-import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 import xarray as xr
@@ -9,12 +8,6 @@ import xarray as xr
 import xska21 as xs
 from tests.support import device, skies
 from xska21.stats.plan import SpectrumKind
-
-
-@pytest.fixture(autouse=True)
-def _close_figures():
-    yield
-    plt.close("all")
 
 
 @pytest.fixture(scope="module")
@@ -98,3 +91,26 @@ def test_a_view_that_does_not_exist_is_refused(cleaned):
         cleaned.ska.plot("modes")
     with pytest.raises(xs.InputError, match="no eigenvalues"):
         cleaned[["SKY"]].ska.plot("eigenvalues")
+
+
+def test_a_converted_spectrum_is_labelled_as_it_is(cleaned):
+    converted = cleaned.ska.pspec(bins=4).ska.convert("mK", h=True, delta2=True)
+    figure = converted.ska.plot()
+    assert r"$\Delta^2$ [$\mathrm{mK^{2}}$]" in labels(figure)
+    assert "h" in figure.axes[0].get_xlabel().replace("mathrm", "")
+    converted = converted.isel(k=converted.power > 0)
+    np.testing.assert_allclose(
+        figure.axes[0].lines[0].get_xydata().T, [converted.k, converted.power]
+    )
+
+
+def test_several_n_modes_are_told_apart(cleaned):
+    several = cleaned[["FLAG"]].assign(SKY=cleaned.SKY + cleaned.FOREGROUND).drop_attrs()
+    several = several.ska.clean(n_modes=[3, 5])
+    assert "n_modes 3" in labels(several.ska.plot())
+    assert "K^{2}" in labels(several.ska.plot("eigenvalues"))
+    assert "K^{2}" in labels(several.eigenvalues.ska.plot())
+    names = ["n_modes 3", "n_modes 5"]
+    for result in (several.ska.pspec(bins=3), several.ska.transfer_function(bins=3, n_mocks=2)):
+        texts = result.ska.plot().axes[0].get_legend().texts
+        assert sorted(t.get_text() for t in texts) in (names, [*names, "negative"])

@@ -19,6 +19,7 @@ from xska21.core.options import field_names, require_known
 from xska21.io.formats import format_of
 from xska21.io.opening import open
 from xska21.pipeline.challenge import OUTPUTS, run_challenge
+from xska21.pipeline.entrants import Entry, Method
 from xska21.pipeline.tables import score_table
 from xska21.simulate import PRESETS, Survey, preset, survey
 from xska21.simulate.challenges import SCENARIOS
@@ -26,6 +27,7 @@ from xska21.simulate.design import SKY_PARTS
 
 # A comma that begins the next option, and is not within a value.
 _NEXT_OPTION = re.compile(r",(?=\s*[\w.-]+\s*=)(?![^{]*\})")
+_NEXT_STEP = re.compile(r"\+(?!\d)")
 _MOST_SEEDS = 1000
 
 
@@ -87,12 +89,17 @@ def parse_seeds(text: str) -> list[int]:
     return seeds
 
 
-def parse_methods(text: str) -> list[tuple[str, dict[str, Any]]]:
-    """``pca,gmca``, or one method with its options, as ``polynomial:degree=5``."""
-    names, _, options = text.partition(":")
-    if (options and "," in names) or "=" in names:
+def parse_methods(text: str) -> list[Entry]:
+    """``pca,gmca``; one with its options, as ``polynomial:degree=5``; or a chain, ``pca+gpr``."""
+    entries = [text] if ":" in text else text.split(",")
+    return [[*map(_method, _NEXT_STEP.split(entry))] for entry in entries]
+
+
+def _method(text: str) -> Method:
+    name, _, options = text.partition(":")
+    if {",", "="} & {*name}:
         raise InputError(f"--method {text!r} is not clear; write each as -m pca:n_modes=4")
-    return [(name.strip(), parse_options(options)) for name in names.split(",")]
+    return name.strip(), parse_options(options)
 
 
 def parse_options(text: str) -> dict[str, Any]:

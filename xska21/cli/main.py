@@ -150,7 +150,11 @@ def challenge(
     ] = Path("xska21-challenge"),
     methods: Annotated[
         list[str] | None,
-        _option("As pca,gmca or polynomial:degree=5; repeat it. All by default.", "--method", "-m"),
+        _option(
+            "As pca,gmca or pca:n_modes=4 or pca+gpr; may be repeated. By default, all.",
+            "--method",
+            "-m",
+        ),
     ] = None,
     n_modes: Annotated[
         str | None, _option("For every method that takes it, as 4 or 3,4,5.")

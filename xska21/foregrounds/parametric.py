@@ -1,6 +1,7 @@
 """What the methods that fit a formula to each spectrum share."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,11 +12,21 @@ from xska21.core.backend import Array, beside, namespace
 from xska21.core.block import Block
 from xska21.core.errors import InputError
 from xska21.core.graph import Solution
-from xska21.core.model import pixel_dims
+from xska21.core.model import ascending, in_order_of, pixel_dims
+from xska21.core.options import Model
 from xska21.core.pixels import map_pixels
 
 #: A spectral index near that of the radio sky.
 USUAL_INDEX = -2.7
+
+
+@dataclass(frozen=True)
+class Parametric(Model):
+    """A method whose fit is maps of parameters."""
+
+    def adapt(self, cube: xr.Dataset, fit: xr.Dataset) -> xr.Dataset:
+        """``fit``, with its pixels in the order of those of ``cube``."""
+        return in_order_of(ascending(fit), cube)
 
 
 def pivot_of(cube: xr.Dataset) -> float:

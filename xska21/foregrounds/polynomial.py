@@ -12,12 +12,13 @@ from xska21.core.block import Block
 from xska21.core.errors import InputError
 from xska21.core.graph import part_of, solve
 from xska21.core.model import pixel_dims
-from xska21.core.options import Model, Switch, Whole
+from xska21.core.options import Switch, Whole
 from xska21.core.pixels import map_pixels
 from xska21.core.spectra import reduce_spectra
 from xska21.foregrounds.method import METHODS
 from xska21.foregrounds.parametric import (
     USUAL_INDEX,
+    Parametric,
     is_determined,
     log_frequency,
     pivot_of,
@@ -39,7 +40,7 @@ _LARGEST_EXPONENT = 40.0
 
 @METHODS.register("polynomial")
 @dataclass(frozen=True)
-class Polynomial(Model):
+class Polynomial(Parametric):
     """Remove from each spectrum a polynomial in ln T against ln ν.
 
     The fit has the weights ``WEIGHT`` × T², and ends with a step of least squares in T itself.

@@ -12,12 +12,13 @@ from xska21.core.block import Block
 from xska21.core.errors import InputError
 from xska21.core.graph import solve
 from xska21.core.model import pixel_dims
-from xska21.core.options import Model, Number, Switch, Whole
+from xska21.core.options import Number, Switch, Whole
 from xska21.core.pixels import map_pixels
 from xska21.core.units import label, unit_of
 from xska21.foregrounds.method import METHODS
 from xska21.foregrounds.parametric import (
     USUAL_INDEX,
+    Parametric,
     is_determined,
     log_frequency,
     pivot_of,
@@ -35,7 +36,7 @@ _TILE_PIXELS = 8192
 
 @METHODS.register("powerlaw")
 @dataclass(frozen=True)
-class PowerLaw(Model):
+class PowerLaw(Parametric):
     """Remove from each spectrum A ν^(β + c ln ν) + F ν^-2.1 + C, with ν over the band's middle.
 
     The amplitudes may have either sign. β and c have Gaussian priors, of width 0.5 and 0.2,

@@ -1,7 +1,7 @@
 """How near one cleaning of a simulated survey comes to the truth."""
 
-import time
-from collections.abc import Callable
+from functools import reduce
+from time import perf_counter
 from typing import Any
 
 import dask
@@ -22,8 +22,9 @@ from xska21.core.model import (
     pixel_dims,
 )
 from xska21.core.units import unit_of
-from xska21.foregrounds import Cleaner, clean
+from xska21.foregrounds import clean
 from xska21.geometry.line import LineOfSight
+from xska21.pipeline.entrants import Chain
 from xska21.stats.power import pspec
 
 #: Every method removes the longest waves along the line of sight; they are judged from this one.
@@ -56,8 +57,9 @@ class Judge:
     def __init__(self, survey: xr.Dataset) -> None:
         survey = ascending(_checked_survey(survey))
         hi = survey.COMPONENTS.sel(component="hi", drop=True).variable
-        truth = survey.COMPONENTS.isel(component=survey.component.isin(["hi", "noise"]).values)
-        truth = truth.sum("component", skipna=False).variable
+        truth = hi
+        if "noise" in survey.component:
+            truth = hi + survey.COMPONENTS.sel(component="noise").variable
         self.cube, hi, truth = dask.compute(measured(survey), hi, truth)
         self._foreground = _holding(self.cube, self.cube.SKY.variable - truth)
         self._hi, self._truth = (_centred(_holding(self.cube, part)) for part in (hi, truth))
@@ -83,8 +85,8 @@ class Judge:
             }
         )
 
-    def score(self, method: Cleaner, *, warm: bool) -> tuple[xr.Dataset, str]:
-        """The `SCORES` of ``method``, and the reason for any that it has not got.
+    def score(self, chain: Chain, *, warm: bool) -> tuple[xr.Dataset, str]:
+        """The `SCORES` of a cleaning, and the reason for any that it has not got.
 
         Unless it is ``warm`` it is run twice, since a first call compiles and imports.
         """
@@ -92,8 +94,8 @@ class Judge:
         reason = ""
         try:
             if not warm:
-                clean(self.cube, method)
-            cleaned, seconds = _timed(lambda: clean(self.cube, method))
+                _timed(self.cube, chain)
+            cleaned, seconds = _timed(self.cube, chain)
             if extra := extra_dims(cleaned):
                 raise InputError(f"it gives a {extra[0]} dimension; enter each value by itself")
             good = good_values(cleaned).variable & self._good
@@ -194,19 +196,19 @@ def _centred(cube: xr.Dataset) -> xr.Dataset:
     return _holding(cube, xr.Variable(dims, xp.where(weight > 0, values, np.nan)))
 
 
-def _timed(run: Callable[[], xr.Dataset]) -> tuple[xr.Dataset, float]:
-    start = time.perf_counter()
-    cleaned = run().compute()
+def _timed(cube: xr.Dataset, chain: Chain) -> tuple[xr.Dataset, float]:
+    start = perf_counter()
+    cleaned = reduce(clean, chain, cube).compute()
     # A GPU has finished only once something has been read from it.
     to_host(cleaned.SKY.data[:1, :1])
-    return cleaned, time.perf_counter() - start
+    return cleaned, perf_counter() - start
 
 
 def _modes_of(cleaned: xr.Dataset) -> float:
-    """The mean, where there are several: one for each scale or pixel."""
-    counts = np.ravel(to_host(cleaned.n_modes.data) if "n_modes" in cleaned else [])
-    counts = counts[counts >= 0]
-    return float(counts.mean()) if counts.size else np.nan
+    """The sum over the steps of a chain, of the mean over any scales and pixels."""
+    steps = [np.ravel(to_host(v.data)) for k, v in cleaned.items() if str(k).endswith("n_modes")]
+    means = [counts[counts >= 0].mean() for counts in steps if (counts >= 0).any()]
+    return float(sum(means)) if means else np.nan
 
 
 def _over(power: xr.DataArray, truth: xr.Dataset) -> np.ndarray:

@@ -87,7 +87,8 @@ def draw_radars(figure: FigureBase, board: xr.Dataset) -> None:
     angles = np.linspace(0, 2 * np.pi, len(_SPOKES) + 1)
     rows = max(2, math.ceil(count / _PER_ROW))
     columns = math.ceil(count / rows)
-    key, panels = figure.subfigures(1, 2, width_ratios=(4, min(columns + 2, 6)))
+    widths = (4, min(columns + 2, 6))
+    key, panels = figure.subfigures(1, 2, squeeze=False, width_ratios=widths)[0]
     whole, grid = _radar(key.add_subplot(polar=True), angles), panels.add_gridspec(rows, columns)
     whole.set_xticklabels(names, fontsize="small")
     whole.tick_params(pad=22)
