@@ -130,6 +130,26 @@ def test_planted_parameters_come_back_within_their_errors():
         assert np.median(abs(cleaned[name] - sky.parameters[name])) < 0.05
 
 
+def test_a_spectrum_that_mimics_free_free_escapes_its_false_minimum():
+    sky = physical_sky(band=(350e6, 1050e6), shape=(64, 5, 5))
+    index, curvature = np.meshgrid(np.linspace(-2.3, -1.9, 5), np.linspace(-0.15, 0.15, 5))
+    x = sky.x[:, None, None]
+    data = 10 * np.exp(index * x + curvature * x**2) + np.exp(-2.1 * x) + 2.7 + sky.signal
+    left = skies.as_cube(data, sky.frequency).ska.clean("powerlaw").SKY.std("frequency")
+    assert (left < 1.05 * sky.signal.std(axis=0)).all()
+
+
+def test_power_laws_clean_maps_without_their_mean_or_refuse_them():
+    def cleaned(band):
+        sky = physical_sky(band=band, shape=(64, 6, 6))
+        data = sky.bright - sky.bright.mean((1, 2), keepdims=True) + sky.signal
+        return skies.as_cube(data, sky.frequency).ska.clean("powerlaw", iterations=40), sky.signal
+
+    assert skies.recovery(*cleaned((971e6, 1024e6)))[1] > 0.95
+    with pytest.raises(xs.InputError, match="restore any mean"):
+        cleaned((50e6, 350e6))
+
+
 def test_the_power_law_is_scipys(rng):
     sky = physical_sky(band=(350e6, 1050e6), shape=(64, 2, 2))
     law = lambda p: p[0] * np.exp(p[1] * sky.x) + p[2]  # noqa: E731
@@ -142,16 +162,16 @@ def test_the_power_law_is_scipys(rng):
     assert (pixel.curvature, pixel.n_modes) == (0, 3)
 
 
-def test_a_fit_that_does_not_converge_is_blank_or_refused():
+def test_a_fit_that_does_not_converge_is_marked_or_refused():
     sky = physical_sky(band=(350e6, 1050e6))
-    with pytest.raises(xs.InputError, match=r"did not converge in 1\d\d of 144 spectra"):
+    with pytest.raises(xs.InputError, match=r"did not converge on 1\d\d of 144 spectra"):
         skies.as_cube(sky.bright + sky.signal, sky.frequency).ska.clean("powerlaw", iterations=1)
     # All but one spectrum need no step.
     data = np.exp(-2.7 * sky.x)[:, None, None] * np.ones((12, 12))
-    data[:, 0, 0] = sky.bright[:, 0, 0]
+    data[:, 0, 0] = (sky.bright + sky.signal)[:, 0, 0]
     cleaned = skies.as_cube(data, sky.frequency).ska.clean("powerlaw", iterations=1)
     assert np.argwhere(~cleaned.converged.values).tolist() == [[0, 0]]
-    assert (cleaned.SKY.isnull() == ~cleaned.converged).all()
+    assert 0.8 < cleaned.SKY[:, 0, 0].std() / sky.signal[:, 0, 0].std() < 1
     assert cleaned.spectral_index[0, 0].isnull()
 
 

@@ -48,7 +48,7 @@ def scalar(value: Any, cube: xr.Dataset, units: str = "1") -> xr.Variable:
     return xr.Variable((), beside(np.array(value), cube.SKY.data), {"units": units})
 
 
-def is_determined(good: Array, parameters: int) -> Array:
+def is_determined(good: Array, parameters: int | Array) -> Array:
     """A spectrum with no more channels than parameters is fitted exactly, and tells nothing."""
     return (good[0] * len(good) if good.all() else good.sum(axis=0, dtype=np.int32)) > parameters
 

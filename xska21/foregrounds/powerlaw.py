@@ -30,7 +30,7 @@ from xska21.numerics.powerlaws import PowerLaws, Reduced, fit_power_laws, tangen
 _FIXED_INDICES = {"free_free": -2.1, "constant": 0.0}
 _INDEX_SPREAD, _CURVATURE_SPREAD = 0.5, 0.2
 _SLOPES = ("spectral_index", "curvature")
-_MOST_FAILURES = 0.01
+_MOST_FAILURES = 0.1
 _TILE_PIXELS = 8192
 
 
@@ -39,9 +39,9 @@ _TILE_PIXELS = 8192
 class PowerLaw(Parametric):
     """Remove from each spectrum A ν^(β + c ln ν) + F ν^-2.1 + C, with ν over the band's middle.
 
-    The amplitudes may have either sign. β and c have Gaussian priors, of width 0.5 and 0.2,
-    since a narrow band hardly tells them apart. What is removed is the best combination of the
-    fitted terms and their derivatives, so with a given fit the cleaning is a linear filter.
+    The amplitudes may have either sign. A, β and c have wide Gaussian priors, since a narrow band
+    hardly tells them apart. What is removed is the best combination of the fitted terms and
+    their derivatives, so with a given fit the cleaning is a linear filter.
 
     Parameters
     ----------
@@ -50,8 +50,8 @@ class PowerLaw(Parametric):
     curvature, free_free, constant
         Whether to fit c, F and C.
     iterations
-        The most to take. A spectrum that needs more comes back NaN, and if over 1% do, the
-        cube is refused.
+        The most to take. A spectrum that needs more has NaN parameters, and loses a smooth
+        curve that includes every such model. If over 10% do, the cube is refused.
     """
 
     index: Annotated[float, Number(least=-4, most=0)] = USUAL_INDEX
@@ -77,7 +77,7 @@ class PowerLaw(Parametric):
     def separate(self, cube: xr.Dataset, fit: xr.Dataset) -> xr.Dataset:
         """``cube`` with the fitted spectra moved from ``SKY`` to ``FOREGROUND``."""
         counts = (~fit.converged).data.sum(), np.isfinite(fit.spectral_index).data.sum()
-        verdict = solve(partial(_require_converged, self.iterations), *counts)
+        verdict = solve(_require_converged, *counts)
         slopes = xr.Variable.concat([fit[name].variable for name in _SLOPES], "slope")
         model = partial(_spectra, self._model(cube))
         return separated(cube, model, verdict, maps=slopes, width=_TILE_PIXELS)
@@ -95,12 +95,14 @@ class PowerLaw(Parametric):
 def _fit(model: PowerLaws, iterations: int, block: Block, _: None, out: Array) -> None:
     xp, good = namespace(out), block.good()
     fit = fit_power_laws(Reduced.of(block, good, model), iterations)
-    out[:-1] = xp.where(fit.converged, xp.vstack([fit.slopes, fit.errors, fit.amplitudes]), np.nan)
-    out[-1] = fit.converged
+    # A real sky may be fitted poorly too, but one without its mean is no power law at all.
+    sound = fit.converged & ~(fit.doubtful & (good & (block.values <= 0)).any(axis=0))
+    out[:-1] = xp.where(sound, xp.vstack([fit.slopes, fit.errors, fit.amplitudes]), np.nan)
+    out[-1] = sound
     out[...] = xp.where(is_determined(good, model.size), out, np.nan)
 
 
-def _require_converged(iterations: int, failures: Array, successes: Array) -> None:
+def _require_converged(failures: Array, successes: Array) -> None:
     failed, tried = int(failures), int(failures) + int(successes)
     if not tried:
         raise InputError(
@@ -108,14 +110,12 @@ def _require_converged(iterations: int, failures: Array, successes: Array) -> No
         )
     if failed > _MOST_FAILURES * tried:
         raise InputError(
-            f"the power laws did not converge in {failed:,} of {tried:,} spectra after "
-            f"{iterations} iterations; restore any mean that was taken from the maps, raise "
-            "iterations=, or use a polynomial"
+            f"the power laws did not converge on {failed:,} of {tried:,} spectra; restore any mean "
+            "that was taken from the maps, raise iterations=, or use a polynomial"
         )
 
 
 def _spectra(model: PowerLaws, block: Block, slopes: Array, _: None) -> tuple[Array, Array]:
     xp, good = namespace(slopes), block.good()
-    fitted = xp.isfinite(slopes[0])
-    spectra = tangent_fit(Reduced.of(block, good, model), xp.where(fitted, slopes, -1.0))
-    return spectra, good & (fitted & is_determined(good, model.size))
+    terms = xp.where(xp.isfinite(slopes[0]), model.size, len(model.nodes))
+    return tangent_fit(Reduced.of(block, good, model), slopes), good & is_determined(good, terms)

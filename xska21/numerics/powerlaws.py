@@ -26,9 +26,13 @@ _RIDGE = 1e-13
 _TINY = 1e-300
 # A fit has converged once the next step would lower χ² by less than this.
 _TOLERANCE = 1e-4
-_DOUBTFUL_COST = 30.0
+# Excesses of χ² over the best smooth curve: one that noise explains, and one that it cannot.
+_USUAL_COST, _DOUBTFUL_COST = 15.0, 30.0
+# The prior of A, in units of the spectrum's rms. Without it, noise draws some fits to where the
+# curved law equals a fixed one, and their amplitudes are huge and cancel.
+_AMPLITUDE_SPREAD = 3.0
 # Other values of β and c to start from, in units of the prior.
-_RESTARTS = ((-1.2, 0.0), (0.7, -0.4), (0.7, 0.4), (1.7, -0.2), (0.0, -1.0), (0.0, 1.0))
+_RESTARTS = ((-1.2, 0), (0.7, -0.4), (0.7, 0.4), (1.1, -0.6), (1.7, -0.2), (0, -1), (0, 1))
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,8 @@ class PowerLaws:
 class Reduced:
     """Spectra for which χ² of node values m is ``floor + |target - rootᵀ m|²``.
 
-    The last axis of each array is the pixel; ``root`` may have one for all.
+    The last axis of each array is the pixel; ``root`` may have one for all. The prior of A adds
+    ``(restraint × A)²``.
     """
 
     model: PowerLaws
@@ -83,6 +88,7 @@ class Reduced:
     target: Array
     floor: Array
     freedom: Array
+    restraint: Array
 
     @classmethod
     def of(cls, block: Block, good: Array, model: PowerLaws) -> Self:
@@ -96,11 +102,14 @@ class Reduced:
         root = xp.ascontiguousarray(xp.linalg.cholesky(normal).transpose(1, 2, 0))
         target = _substitute(root, design.T @ weighted)
         floor = xp.maximum(total - _dot(target, target), _RIDGE * total + _TINY)
-        return cls(model, root, target, floor, xp.maximum(good.sum(axis=0) - model.size, 1))
+        freedom = xp.maximum(good.sum(axis=0) - model.size, 1)
+        mean_square = _ratio(total, weight.sum(axis=0))
+        restraint = xp.sqrt(_ratio(floor / freedom, mean_square)) / _AMPLITUDE_SPREAD
+        return cls(model, root, target, floor, freedom, restraint)
 
     def __getitem__(self, pixels: Array) -> Self:
         root = self.root if self.root.shape[-1] == 1 else self.root[..., pixels]
-        parts = (array[..., pixels] for array in (self.target, self.floor, self.freedom))
+        parts = (a[..., pixels] for a in (self.target, self.floor, self.freedom, self.restraint))
         return type(self)(self.model, root, *parts)
 
     def whitened(self, values: Array) -> Array:
@@ -124,31 +133,37 @@ class Reduced:
 
 @dataclass(frozen=True)
 class PowerLawFit:
-    """For each pixel: β and c, their errors, A and each F, and whether the fit converged."""
+    """For each pixel: β and c, their errors, and A and each F.
+
+    A fit is ``doubtful`` if some other smooth curve would fit much better.
+    """
 
     slopes: Array
     errors: Array
     amplitudes: Array
     converged: Array
+    doubtful: Array
 
 
 def fit_power_laws(spectra: Reduced, iterations: int) -> PowerLawFit:
     """The most probable parameters, with the noise level unknown.
 
     The curved law can mimic a fixed one, which makes false minima. So a spectrum that is fitted
-    much worse than any smooth curve would fit it starts again from elsewhere.
+    worse than some other smooth curve would fit it starts again from elsewhere.
     """
     xp, model = namespace(spectra.target), spectra.model
     best = _descend(spectra, model.center, iterations)
     for offset in _RESTARTS:
-        doubtful = xp.flatnonzero((best.cost > _DOUBTFUL_COST) | (best.promise > _TOLERANCE))
+        doubtful = xp.flatnonzero(best.cost > _USUAL_COST)
         if not len(doubtful):
             break
         start = np.add(model.center, np.multiply(offset, model.spread))
         rival = _descend(spectra[doubtful], start, iterations)
         best.take(doubtful, rival, rival.cost < best.cost[doubtful] - 1)
-    converged = best.promise <= _TOLERANCE
-    return PowerLawFit(best.slopes, best.errors, _amplitudes(spectra, best), converged)
+    # Along a curved valley steps can crawl on, with nothing left to fit but noise.
+    converged = (best.promise <= _TOLERANCE) | (best.cost < _USUAL_COST)
+    amplitudes = _amplitudes(spectra, best)
+    return PowerLawFit(best.slopes, best.errors, amplitudes, converged, best.cost > _DOUBTFUL_COST)
 
 
 def _descend(spectra: Reduced, start: ArrayLike, iterations: int) -> "_Trial":
@@ -172,9 +187,13 @@ def _descend(spectra: Reduced, start: ArrayLike, iterations: int) -> "_Trial":
 
 
 def tangent_fit(spectra: Reduced, slopes: Array) -> Array:
-    """The best spectra among the model at ``slopes`` and its derivatives: a linear filter."""
-    basis = _orthonormal([*spectra.fixed, *spectra.curved(slopes)])
-    fitted = spectra.target - _less(spectra.target, basis)
+    """The best spectra among the model at ``slopes`` and its derivatives: a linear filter.
+
+    Where the slopes are NaN, it is the best of all the smooth spectra that the nodes describe.
+    """
+    known = namespace(slopes).isfinite(slopes[0])
+    curved = spectra.curved(namespace(slopes).where(known, slopes, _FLATTENING))
+    fitted = spectra.target - known * _less(spectra.target, _orthonormal([*spectra.fixed, *curved]))
     upper = spectra.root.transpose(1, 0, 2)
     values = _substitute(upper[::-1, ::-1], fitted[::-1])[::-1]
     return beside(spectra.model.design, values) @ namespace(values).ascontiguousarray(values)
@@ -194,9 +213,10 @@ class _Trial:
     @classmethod
     def at(cls, spectra: Reduced, slopes: Array) -> Self:
         xp, model = namespace(slopes), spectra.model
-        shape, *derivatives = spectra.curved(slopes)
-        basis = _orthonormal([*spectra.fixed, shape])
-        rest = _less(spectra.target, basis[:-1])
+        shape, *derivatives = map(_with_prior_row, spectra.curved(slopes))
+        shape[-1] = spectra.restraint
+        basis = _orthonormal([*map(_with_prior_row, spectra.fixed), shape])
+        rest = _less(_with_prior_row(spectra.target), basis[:-1])
         amplitude = _ratio(_dot(basis[-1], rest), _dot(basis[-1], shape))
         rest = _less(rest, basis[-1:])
         misfit = _dot(rest, rest)
@@ -229,6 +249,11 @@ def _amplitudes(spectra: Reduced, best: _Trial) -> Array:
         found.insert(0, _ratio(_dot(unit, rest), _dot(unit, shape)))
         rest = rest - found[0] * shape
     return namespace(rest).stack([best.amplitude, *found])
+
+
+def _with_prior_row(vector: Array) -> Array:
+    xp = namespace(vector)
+    return xp.vstack([vector, xp.zeros_like(vector[:1])])
 
 
 def _dot(first: Array, second: Array) -> Array:

@@ -26,7 +26,7 @@ def compare(
 ) -> xr.Dataset:
     """Clean a simulated survey with each method, and rank them by how near they come to the truth.
 
-    It runs at once, and holds the survey in memory, about ten times over.
+    It runs at once, and holds the survey in memory, about 15 times over.
 
     Parameters
     ----------

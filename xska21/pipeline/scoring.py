@@ -1,5 +1,6 @@
 """How near one cleaning of a simulated survey comes to the truth."""
 
+import re
 from functools import reduce
 from time import perf_counter
 from typing import Any
@@ -32,6 +33,7 @@ FIRST_MODE = 5
 #: An angular bin is judged if the beam passes this share of its power.
 LEAST_BEAM = 0.1
 
+_MODES = re.compile(r"(step\d+_)?n_modes")
 _RADIAL, _ANGULAR = ("k",), ("ell",)
 #: What is measured of each method: its dimensions, and its meaning.
 SCORES: dict[str, tuple[tuple[str, ...], str]] = {
@@ -206,7 +208,7 @@ def _timed(cube: xr.Dataset, chain: Chain) -> tuple[xr.Dataset, float]:
 
 def _modes_of(cleaned: xr.Dataset) -> float:
     """The sum over the steps of a chain, of the mean over any scales and pixels."""
-    steps = [np.ravel(to_host(v.data)) for k, v in cleaned.items() if str(k).endswith("n_modes")]
+    steps = [np.ravel(to_host(v.data)) for k, v in cleaned.items() if _MODES.fullmatch(str(k))]
     means = [counts[counts >= 0].mean() for counts in steps if (counts >= 0).any()]
     return float(sum(means)) if means else np.nan
 
