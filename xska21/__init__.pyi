@@ -17,6 +17,7 @@ from .io.catalogues import catalogue as catalogue
 from .io.opening import open as open
 from .io.saving import save as save
 from .io.scratch import restripe as restripe
+from .pipeline.scoreboard import compare as compare
 from .plotting.dispatch import plot as plot
 from .rfi.flagging import flag as flag
 from .simulate.observing import observe as observe

@@ -33,6 +33,7 @@ class Accessor:
     smooth = _Forward()
     clean = _Forward()
     sources = _Forward()
+    compare = _Forward()
     pspec = _Forward()
     transfer_function = _Forward()
     covariance = _Forward()

@@ -122,7 +122,7 @@ class _Layout:
         ]
 
     def block(self, *, placed: bool = False) -> Block:
-        return _flatten(*self.arrays, *(self._positions() if placed else ()))
+        return flattened(*self.arrays, *(self._positions() if placed else ()))
 
     def block_tasks(self, *, placed: bool = False) -> dict[tuple[int, ...], Task]:
         def refer(array: da.Array | None, index: tuple[int, ...]) -> TaskRef | None:
@@ -140,7 +140,7 @@ class _Layout:
         return {
             index: Task(
                 None,
-                _flatten,
+                flattened,
                 *(refer(array, index) for array in self.arrays),
                 *(term[i] for term, i in zip(terms, index[1:], strict=False)),
             )
@@ -148,7 +148,9 @@ class _Layout:
         }
 
 
-def _flatten(sky: Array, weight: Array, flag: Array, *terms: Array) -> Block:
+def flattened(sky: Array, weight: Array, flag: Array, *terms: Array) -> Block:
+    """A `Block` of arrays with frequency first. The ``terms`` add up to each pixel's position."""
+
     def as_spectra(array: Array | None) -> Array | None:
         if array is None:
             return None

@@ -8,6 +8,8 @@ from xska21.foregrounds.ilc import ILC
 from xska21.foregrounds.method import METHODS, Adaptable, Cleaner
 from xska21.foregrounds.multiscale import MixGMCA, Multiscale, NeedGMCA, NeedPCA
 from xska21.foregrounds.pca import PCA
+from xska21.foregrounds.polynomial import Polynomial
+from xska21.foregrounds.powerlaw import PowerLaw
 from xska21.foregrounds.sdecgmca import SDecGMCA
 
 __all__ = [
@@ -23,6 +25,8 @@ __all__ = [
     "Multiscale",
     "NeedGMCA",
     "NeedPCA",
+    "Polynomial",
+    "PowerLaw",
     "SDecGMCA",
     "clean",
 ]

@@ -1,9 +1,7 @@
 """The standard analysis of a cube: flag, clean, correct, measure and test."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
 
 import dask
 import numpy as np
@@ -17,6 +15,7 @@ from xska21.io.atomic import staged
 from xska21.io.opening import open
 from xska21.io.saving import save
 from xska21.pipeline.measurements import Choices, Measurements, is_wide, measure
+from xska21.pipeline.progress import Progress
 from xska21.pipeline.report import Findings, write_report
 from xska21.rfi.flagging import flag
 from xska21.stats.power import pspec
@@ -27,8 +26,6 @@ OUTPUTS = (
     *("cleaned.zarr", "cleaned_coadd.zarr", "pspec.nc", "pspec_radial.nc"),
     *("pspec_galaxies.nc", "stack.nc", "nulls.nc", "report.html"),
 )
-
-Progress = Callable[[str], AbstractContextManager[Any]]
 
 
 def analyse(

@@ -100,7 +100,7 @@ def _draw_points(
             error[negative],
             c=colour,
             mfc="w",
-            label="negative",
+            label=None if "negative" in ax.get_legend_handles_labels()[1] else "negative",
             **style,
         )
     if not logarithmic:

@@ -2,6 +2,7 @@
 
 from xska21.simulate.boxes import box
 from xska21.simulate.catalogues import galaxies
+from xska21.simulate.challenges import SCENARIOS
 from xska21.simulate.cubes import component, sky, survey
 from xska21.simulate.demo import demo_survey
 from xska21.simulate.design import Survey
@@ -10,6 +11,7 @@ from xska21.simulate.scans import scan
 
 __all__ = [
     "PRESETS",
+    "SCENARIOS",
     "Survey",
     "box",
     "component",
