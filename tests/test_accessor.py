@@ -60,7 +60,7 @@ def test_history_has_a_line_for_each_call(sky):
         (lambda ds: ds.isel(frequency=0).ska.clean(), "needs a cube"),
         (lambda ds: ds.drop_vars("frequency").ska.clean(), "no frequency coordinate"),
         (lambda ds: ds.sel(frequency=slice(1, 2)).ska.clean(), "empty along frequency"),
-        (lambda ds: ds.ska.clean("pac"), "no method 'pac'; use pca"),
+        (lambda ds: ds.ska.clean("pac"), "no method 'pac'; did you mean 'pca'"),
         (lambda ds: ds.ska.clean(nmodes=3), "no option 'nmodes'; it takes n_modes"),
         (lambda ds: ds.ska.pspec("spherial"), "use spherical"),
     ],

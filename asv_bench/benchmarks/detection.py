@@ -7,11 +7,17 @@ import numpy as np
 from asv_runner.benchmarks.mark import SkipNotImplemented
 from scipy import stats
 
+import xska21 as xs
 from tests.support import detections
 
 from . import unit, worst_percent
 
 SURVEYS = 200
+
+
+def two_sigma(cross, ratio, **changes):
+    found = detections.significances(SURVEYS, cross, ratio, **changes)
+    return 100 * float(np.mean(np.abs(found) > 2))
 
 
 class _Surveys:
@@ -57,6 +63,20 @@ class Splits(_Surveys):
         return {ratio: detections.detections(SURVEYS, ratio, "split") for ratio in self.params[0]}
 
 
+class SplitsWithPolynomial(_Surveys):
+    """Where PCA leaves modes that lie under the noise, a method that need not see them."""
+
+    params = ([10],)
+    method = xs.foregrounds.Polynomial(degree=5)
+
+    def setup_cache(self):
+        return {10: detections.detections(SURVEYS, 10, "split", method=self.method)}
+
+    @unit("%")
+    def track_two_sigma_detections(self, found, ratio):
+        return two_sigma("split", ratio, method=self.method)
+
+
 class Galaxies(_Surveys):
     def setup_cache(self):
         return {
@@ -71,7 +91,7 @@ class NoSignal:
 
     @unit("%")
     def track_two_sigma_detections(self, cross, ratio):
-        return 100 * float(np.mean(np.abs(detections.significances(SURVEYS, cross, ratio)) > 2))
+        return two_sigma(cross, ratio)
 
 
 class NullTests:

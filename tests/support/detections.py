@@ -17,6 +17,7 @@ BINS = np.array([0.035, 0.055, 0.08, 0.11, 0.15, 0.2])
 DESIGN = {"band": (940e6, 1020e6), "channels": 64, "ra": (335, 355), "dec": (-36, -24)}
 DESIGN |= {"pixel_size": 0.45, "strategy": "raster", "interval": 4, "hours": 40}
 N_MODES = 4
+PCA = xs.foregrounds.PCA(N_MODES)
 
 
 def survey(seed, ratio, splits=2, **changes):
@@ -41,12 +42,12 @@ def galaxies(seed):
     return xs.simulate.galaxies(seed=seed, density=1e-3, bias=1.3, **DESIGN)
 
 
-def cleaned_pair(seed, ratio, cross, **changes):
+def cleaned_pair(seed, ratio, cross, method=PCA, **changes):
     """The cleaned cube, and what it is crossed with."""
     cube = survey(seed, ratio, **changes)
     if cross == "galaxies":
-        return cube.ska.coadd().ska.clean(n_modes=N_MODES), galaxies(seed)
-    return cube.ska.clean(n_modes=N_MODES), "split"
+        return cube.ska.coadd().ska.clean(method), galaxies(seed)
+    return cube.ska.clean(method), "split"
 
 
 @dataclass
@@ -129,9 +130,9 @@ def detections(surveys, ratio, cross, *, per_covariance=25, n_mocks=100, first=0
     )
 
 
-def significances(surveys, cross, ratio):
+def significances(surveys, cross, ratio, **changes):
     """Of surveys that hold foregrounds and noise, and no HI."""
-    return detections(surveys, ratio, cross, first=1000, hi=None).scalars["significance"]
+    return detections(surveys, ratio, cross, first=1000, hi=None, **changes).scalars["significance"]
 
 
 def null_chances(seed, planted, ratio=10, n_mocks=40):

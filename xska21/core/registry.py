@@ -9,6 +9,7 @@ import numpy as np
 from dask.base import tokenize
 
 from xska21.core.errors import InputError
+from xska21.core.options import by_name
 
 Method = TypeVar("Method")
 Class = TypeVar("Class", bound=type)
@@ -24,7 +25,7 @@ class Registry(Generic[Method]):
         self._met: dict[str, Method] = {}
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._classes)
+        return iter(sorted(self._classes))
 
     def register(self, name: str) -> Callable[[Class], Class]:
         """A class decorator that makes ``name`` shorthand for the class."""
@@ -44,9 +45,7 @@ class Registry(Generic[Method]):
                     f"follows {self._protocol.__name__} and holds its own"
                 )
             return method
-        cls = self._classes.get(method.lower())
-        if cls is None:
-            raise InputError(f"{self._verb} has no method {method!r}; use {', '.join(self)}")
+        cls = by_name(method, self._classes, "method")
         fields = [field.name for field in dataclasses.fields(cls)]
         if unknown := sorted(options.keys() - set(fields)):
             raise InputError(f"{method} has no option {unknown[0]!r}; it takes {', '.join(fields)}")
