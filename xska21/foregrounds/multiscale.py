@@ -44,7 +44,7 @@ class Multiscale(Scalewise, Model):
 
     References
     ----------
-    Carucci et al. (2025), A&A 703, A222.
+    Carucci et al. (2025), on multiscale cleaning of MeerKLASS data.
     """
 
     n_modes: Annotated[int | Sequence[int | None] | None, _counts] = None
