@@ -16,6 +16,7 @@ from xska21.geometry.grid import Grid, grid_of
 from xska21.geometry.line import LineOfSight
 from xska21.geometry.modes import Modes, magnitudes
 from xska21.geometry.spaces import Maps, PeriodicBox, Sightlines, Space
+from xska21.instrument.wedge import WedgeEdge
 
 SpectrumKind: TypeAlias = Literal["spherical", "cylindrical", "multipoles", "radial", "angular"]
 
@@ -41,6 +42,8 @@ class Plan:
     orders: tuple[int, ...] = (0,)
     #: The ranges of ``k_perp`` and ``k_par`` outside which modes are in no bin.
     cuts: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    #: Which modes lie in a wedge, and so in no bin.
+    in_wedge: np.ndarray | None = None
     #: The bins, and the bins again for each order of multipole.
     shells: Bins = field(init=False)
     bins: Bands = field(init=False)
@@ -54,7 +57,14 @@ class Plan:
         if self.cuts:
             index[~np.outer(self._kept("k_perp"), self._kept("k_par")).ravel()] = -1
         factors = None
-        if self.kind == "cylindrical":
+        if self.in_wedge is not None:
+            if self.in_wedge[index >= 0].all():
+                raise InputError(
+                    "the wedge covers every mode; give wedge= a smaller angle or buffer, "
+                    "or use narrower channels"
+                )
+            index[self.in_wedge] = -1
+        elif self.kind == "cylindrical":
             pairs = zip((self.modes.k_perp, self.modes.k_par), self.axes.values(), strict=True)
             factors = [
                 indicator(np.where(self._kept(name), bin_index(k, edges), -1), len(edges) - 1)
@@ -114,12 +124,16 @@ class Plan:
 
 def make_plan(ds: xr.Dataset, kind: str, bins: Any, cuts: Mapping[str, Any]) -> Plan:
     """The plan for a cube or box whose coordinates ascend."""
+    if kind == "maps":
+        raise InputError("only pspec gives the maps spectrum; use 'angular' or 'cylindrical' here")
     if kind not in _PLANNERS:
-        raise InputError(f"there is no {kind!r} spectrum; use {', '.join(_PLANNERS)}")
+        raise InputError(f"there is no {kind!r} spectrum; use {', '.join(_PLANNERS)}, maps")
     if not cuts:
         return _PLANNERS[kind](ds, kind, bins)
     if _PLANNERS[kind] is not _plan_volume:
-        raise InputError(f"the {kind} spectrum takes no cuts in k_perp or k_par; choose its bins")
+        raise InputError(
+            f"the {kind} spectrum takes no cuts in k_perp or k_par, nor a wedge; choose its bins"
+        )
     return _plan_volume(ds, kind, bins, cuts)
 
 
@@ -169,7 +183,17 @@ def _plan_volume(
         space.scale if isinstance(space, Cone) else None,
         (0, 2, 4) if kind == "multipoles" else (0,),
         cuts or {},
+        _in_wedge(ds, space, WedgeEdge(*cuts["wedge"])) if cuts and "wedge" in cuts else None,
     )
+
+
+def _in_wedge(ds: xr.Dataset, space: PeriodicBox | Cone, edge: WedgeEdge) -> np.ndarray:
+    """The modes that lie under ``edge`` in any channel."""
+    if not isinstance(space, Cone):
+        raise InputError("a box has no redshift, and so no wedge; use k_perp= and k_par=")
+    line, modes = LineOfSight.of(ds), space.modes
+    slope = np.max(edge.slope(line) * space.scale / line.distance)
+    return (modes.k_par <= slope * modes.k_perp[:, None] + edge.buffer).ravel()
 
 
 def _plan_radial(ds: xr.Dataset, kind: Any, bins: Any) -> Plan:

@@ -17,6 +17,7 @@ from xska21.core.errors import InputError
 from xska21.core.graph import Solution, part_of
 from xska21.core.options import Number, require_known
 from xska21.core.units import label
+from xska21.instrument.wedge import edge_of
 from xska21.stats.estimator import estimator_weight
 from xska21.stats.pairing import Pairing
 from xska21.stats.plan import Plan, make_plan
@@ -34,6 +35,7 @@ class Setup:
     bins: Any
     weighted: bool
     tapers: Mapping[str, Any]
+    #: The ranges of ``k_perp`` and ``k_par`` to keep, and the angle and buffer of a ``wedge``.
     cuts: Mapping[str, tuple[float, float]]
     #: The `Pairing.name`.
     cross: str | None
@@ -41,8 +43,11 @@ class Setup:
     @classmethod
     def of(cls, ds: xr.Dataset, kind: str, pairing: Pairing, **options: Any) -> "Setup":
         """The setup for ``ds``, whose coordinates ascend, from the options of `pspec`."""
-        require_known(options, ("bins", "k_perp", "k_par", "weighted", "taper"), "option")
+        require_known(options, ("bins", "k_perp", "k_par", "wedge", "weighted", "taper"), "option")
         cuts = {k: _cut(options[k], k) for k in ("k_perp", "k_par") if options.get(k) is not None}
+        if options.get("wedge") is not None and options["wedge"] is not False:
+            edge = edge_of(options["wedge"])
+            cuts["wedge"] = edge.angle, edge.buffer
         taper, ds = (
             options.get("taper"),
             pairing.steps(ds)[0].drop_vars(pairing.dim or [], errors="ignore"),

@@ -160,7 +160,16 @@ def _smooth_bands(plan: Plan, window: Window) -> Bands:
         across = graded_nodes(0.0, max(step, modes.k_perp[1]), modes.k_perp[-1], 1.6)
         along = graded_nodes(0.0, max(step, 2 * modes.k_par[1]), modes.k_par[-1], 1.8)
         parts = splines(modes.k_perp, across, 1), splines(modes.k_par, along, 1)
-        return Bands(sparse.kron(*parts, format="csr"), modes, factors=parts)
+        return _parted(Bands(sparse.kron(*parts, format="csr"), modes, factors=parts), plan)
     k = magnitudes(modes)
     nodes = graded_nodes(0.0 if plan.kind == "radial" else step / 2, 1.5 * step, k.max(), 1.4)
-    return Bands(splines(k, nodes, 2), modes)
+    return _parted(Bands(splines(k, nodes, 2), modes), plan)
+
+
+def _parted(bands: Bands, plan: Plan) -> Bands:
+    """``bands`` cut in two at the edge of any wedge, since power is not smooth across it."""
+    if plan.in_wedge is None:
+        return bands
+    sides = [bands.values.multiply(side) for side in (plan.in_wedge, ~plan.in_wedge)]
+    values = sparse.vstack(sides, format="csr")
+    return Bands(values[np.flatnonzero(values @ plan.modes.count)], plan.modes)

@@ -1,0 +1,56 @@
+"""The foreground wedge: how far along the band a chromatic instrument can throw a smooth sky."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import numpy as np
+
+from xska21.core.options import Model, Number, built
+from xska21.core.units import REST_FREQUENCY
+from xska21.geometry.line import LineOfSight, channel_spacing
+
+
+@dataclass(frozen=True)
+class WedgeEdge(Model):
+    """The line k∥ = k⊥ sin(``angle``) r H / c (1 + z) + ``buffer``, under which foregrounds lie.
+
+    Parameters
+    ----------
+    angle
+        How far from the pointing a source may be, in degrees; by default, at the horizon.
+    buffer
+        A margin in k∥, in 1/Mpc.
+    """
+
+    angle: Annotated[float, Number("deg", least=0, most=90)] = 90.0
+    buffer: Annotated[float, Number("1 / Mpc", least=0)] = 0.0
+
+    def delay_per_multipole(self, frequency: np.ndarray) -> np.ndarray:
+        """In seconds: the baseline that sees ℓ is ℓ / 2π wavelengths long."""
+        return math.sin(math.radians(self.angle)) / (2 * np.pi * frequency)
+
+    def slope(self, line: LineOfSight) -> np.ndarray:
+        """k∥ / k⊥ in each channel."""
+        delay = self.delay_per_multipole(_frequency(line)) * line.distance
+        return delay * _wavenumber_per_delay(line)
+
+    def buffer_delay(self, line: LineOfSight) -> np.ndarray:
+        """The buffer in each channel, in seconds."""
+        return self.buffer / _wavenumber_per_delay(line)
+
+
+def edge_of(wedge: Any) -> WedgeEdge:
+    """What ``wedge=`` stands for: True for the horizon, an angle, or a table of options."""
+    if isinstance(wedge, WedgeEdge | Mapping):
+        return built(WedgeEdge, wedge, "wedge")
+    return WedgeEdge() if wedge is True else WedgeEdge(wedge)
+
+
+def _frequency(line: LineOfSight) -> np.ndarray:
+    return REST_FREQUENCY / (1 + line.redshift)
+
+
+def _wavenumber_per_delay(line: LineOfSight) -> np.ndarray:
+    return 2 * np.pi * channel_spacing(_frequency(line)) / line.width
