@@ -151,10 +151,19 @@ class FlatGrid:
 
     def spectra(self, *maps: Array) -> list[np.ndarray]:
         """Tables of power for each stack of maps, and of the cross power of two."""
+        transforms = [self._transform(stack)[..., None] for stack in maps]
+        return [self.modes.average(*pair) for pair in pairs(transforms)]
 
-        def transform(stack: Array) -> Array:
-            padded = namespace(stack).zeros((len(stack), *self.modes.shape[:2]), stack.dtype)
-            padded[:, : self.shape[0], : self.shape[1]] = stack.reshape(-1, *self.shape)
-            return rfftn(padded, stack=True)[..., None]
+    def coefficients(self, maps: Array) -> Array:
+        """Σ map × mode, as (map, coefficient)."""
+        return self._transform(maps).reshape(len(maps), -1)
 
-        return [self.modes.average(*pair) for pair in pairs([*map(transform, maps)])]
+    @cached_property
+    def coefficient_rings(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each coefficient's place in a table, and the factor on its square there."""
+        return self.modes.rings(self.modes.shape[1] // 2 + 1)
+
+    def _transform(self, stack: Array) -> Array:
+        padded = namespace(stack).zeros((len(stack), *self.modes.shape[:2]), stack.dtype)
+        padded[:, : self.shape[0], : self.shape[1]] = stack.reshape(-1, *self.shape)
+        return rfftn(padded, stack=True)

@@ -82,13 +82,16 @@ class Lattice:
 
         The inputs are (batch, x, y, z), with the last axis of more than one cell halved.
         """
-        batch, nx, ny, nz = first.shape
+        batch, _, ny, nz = first.shape
+        first, second = first.reshape(batch, -1, nz), second.reshape(batch, -1, nz)
+        return _sum_rings(first, second, *self.rings(ny), len(self.k_perp)).reshape(batch, -1)
+
+    def rings(self, ny: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each (x, y) of an FFT with ``ny`` columns, its k⊥ and its share of that mean."""
         ring = self._ring[np.ix_(unsigned_index(self.shape[0]), unsigned_index(self.shape[1])[:ny])]
         twins = mirror_counts(self.shape[1]) if ny < self.shape[1] else np.ones(ny)
-        ring, twins = ring.ravel(), np.tile(twins, nx)
-        first, second = first.reshape(batch, -1, nz), second.reshape(batch, -1, nz)
-        share = twins / np.bincount(ring, twins)[ring]
-        return _sum_rings(first, second, ring, share, len(self.k_perp)).reshape(batch, -1)
+        ring, twins = ring.ravel(), np.tile(twins, self.shape[0])
+        return ring, twins / np.bincount(ring, twins)[ring]
 
     def lags(self, tables: np.ndarray) -> np.ndarray:
         """Every table is even along each axis, so cosine transforms over one octant suffice."""

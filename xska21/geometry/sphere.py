@@ -106,19 +106,26 @@ class HealpixGrid:
 
     def spectra(self, *maps: Array) -> list[np.ndarray]:
         """Tables of power for each stack of maps, and of the cross power of two."""
-        multipole = np.triu_indices(len(self.modes.count))[1]
-        twins = np.where(np.arange(len(multipole)) < len(self.modes.count), 1.0, 2.0)
+        multipole, share = self.coefficient_rings
 
         def average(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-            sums = [np.bincount(multipole, row) for row in (first * second.conj()).real * twins]
-            return 4 * np.pi * np.array(sums) / self.modes.count
+            products = (first * second.conj()).real * share
+            return np.array([np.bincount(multipole, row) for row in products])
 
-        return [average(*pair) for pair in pairs([*map(self._analyse, maps)])]
+        return [average(*pair) for pair in pairs([*map(self.coefficients, maps)])]
 
-    def _analyse(self, stack: Array) -> np.ndarray:
+    @cached_property
+    def coefficient_rings(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each coefficient's place in a table, and the factor on its square there."""
+        multipole = np.triu_indices(len(self.modes.count))[1]
+        twins = np.where(np.arange(len(multipole)) < len(self.modes.count), 1.0, 2.0)
+        return multipole, 4 * np.pi * twins / self.modes.count[multipole]
+
+    def coefficients(self, maps: Array) -> np.ndarray:
+        """Σ map × mode, as (map, coefficient), on the host."""
         options = {"lmax": len(self.modes.count) - 1, "spin": 0, "nthreads": thread_count()}
-        maps = self.rings.spread(to_host(stack))[:, None]
-        return ducc0.sht.adjoint_synthesis(map=maps, **self.rings.layout, **options)[:, 0]
+        rings = self.rings.spread(to_host(maps))[:, None]
+        return ducc0.sht.adjoint_synthesis(map=rings, **self.rings.layout, **options)[:, 0]
 
     @cached_property
     def rings(self) -> Rings:

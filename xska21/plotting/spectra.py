@@ -7,6 +7,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 
+from xska21.core.errors import InputError
 from xska21.core.units import unit_of
 from xska21.plotting.style import (
     axis_label,
@@ -17,6 +18,7 @@ from xska21.plotting.style import (
     with_unit,
 )
 
+_MOST_CURVES = 6
 _NAMES = {"angular": r"$C_\ell$", "radial": r"$P_\parallel$", "multipoles": r"$k\,P_\ell$"}
 
 
@@ -25,6 +27,9 @@ def draw_spectrum(ax: Axes, spectrum: xr.Dataset, truth: xr.Dataset | None = Non
     kind = spectrum.attrs.get("kind", "spherical")
     factor, unit = in_millikelvin(spectrum.power)
     title = spectrum.attrs.get("contents", "")
+    if kind == "maps":
+        _draw_lags(ax, spectrum, truth)
+        return
     if kind == "cylindrical":
         note, plane = first_plane(
             spectrum, [d for d in spectrum.power.dims if d not in ("k_perp", "k_par")]
@@ -70,6 +75,43 @@ def draw_spectrum(ax: Axes, spectrum: xr.Dataset, truth: xr.Dataset | None = Non
     mark_wavenumbers(ax.xaxis, *ax.get_xlim())
     if len(ax.get_legend_handles_labels()[1]) > 1:
         ax.legend(frameon=False, fontsize="small")
+
+
+def _draw_lags(ax: Axes, spectrum: xr.Dataset, truth: xr.Dataset | None) -> None:
+    """C_ℓ(Δν) of a few bins, with a mark where the fit to each one's foregrounds begins."""
+    others = [dim for dim in spectrum.power.dims if dim not in ("ell", "lag")]
+    note, shown = first_plane(spectrum, others)
+    shown = shown if "ell" in shown.dims else shown.expand_dims("ell")
+    if "lag" not in shown.dims:
+        raise InputError("a maps spectrum is drawn against lag; select a range of that")
+    # Longer lags have so few pairs that their errors would set the scale.
+    longest = (shown.attrs["highest_frequency"] - shown.attrs["lowest_frequency"]) * 0.51
+    shown = shown.isel(lag=shown.lag <= max(longest, shown.lag.min()))
+    (factor, unit), megahertz = in_millikelvin(shown.power), shown.lag / 1e6
+    filled = np.flatnonzero(shown.power.count("lag"))
+    for number in filled[:: -(-len(filled) // _MOST_CURVES) or 1]:
+        curve = shown.isel(ell=number)
+        power, error = curve.power * factor, curve.error * factor
+        (line,) = ax.plot(megahertz, power, ".-", lw=1, label=rf"$\ell$ = {curve.ell.item():.0f}")
+        ax.fill_between(megahertz, power - error, power + error, color=line.get_color(), alpha=0.2)
+        if "beyond" in curve.coords:
+            ax.axvline(curve.beyond.item() / 1e6, c=line.get_color(), ls=":", lw=0.8)
+        if truth is not None:
+            true = truth.power.sel(ell=curve.ell, method="nearest").interp(lag=curve.lag)
+            ax.plot(megahertz, true * in_millikelvin(truth.power)[0], "k-", lw=0.8)
+    peaks = np.abs(shown.power.isel(ell=filled)).max("lag").values * factor
+    if peaks.any():
+        # Curves that fall toward zero then scatter about it, which needs a linear scale.
+        falls = (
+            np.abs(shown.power.isel(ell=filled[peaks.argmax()])).min() * factor < peaks.max() / 3
+        )
+        ax.set_yscale("symlog", linthresh=peaks.max() / 10 if falls else peaks[peaks > 0].min() / 3)
+        ax.legend(frameon=False, fontsize="small")
+    name = (
+        r"$\ell(\ell+1)\,C_\ell/2\pi$" if shown.attrs.get("converted") == "delta2" else r"$C_\ell$"
+    )
+    ax.set(xlabel=r"$\Delta\nu$ [MHz]", ylabel=with_unit(name, unit))
+    ax.set_title(f"Angular spectrum by lag{note}\n{shown.attrs['contents']}", fontsize="medium")
 
 
 def _draw_points(

@@ -10,7 +10,8 @@ from xska21.core.errors import InputError
 from xska21.core.units import label, little_h, parse_unit, unit_of
 from xska21.core.verb import verb
 
-_POWERS = ("power", "error", "noise", "model")
+_POWERS = ("power", "error", "noise", "model", "drift", "foreground", "foreground_error")
+_COVARIANCES = ("covariance", "faint_covariance")
 
 
 @verb("spectrum")
@@ -22,7 +23,7 @@ def convert(
     Parameters
     ----------
     spectrum
-        Its ``power``, ``error``, ``noise`` and ``model`` are converted, with its wavenumbers.
+        Its powers, errors and covariances are converted, with its wavenumbers.
     units
         The unit of temperature, such as ``"mK"`` for mK².
     h
@@ -38,10 +39,12 @@ def convert(
     length = float(cosmology_of(spectrum).h) if h else None
     scale, measure = _per_fold(spectrum) if delta2 else (xr.Variable((), 1.0), u.one)
     result = spectrum.copy()
-    for name in (name for name in _POWERS if name in spectrum):
-        factor, unit = _rescaled(unit_of(spectrum[name]) * measure, kelvin, length)
+    other = xr.Variable([f"{d}_2" if f"{d}_2" in spectrum.dims else d for d in scale.dims], scale)
+    for name in (name for name in (*_POWERS, *_COVARIANCES) if name in spectrum):
+        own, order = (scale, 1) if name in _POWERS else (scale * other, 2)
+        factor, unit = _rescaled(unit_of(spectrum[name]) * measure**order, kelvin, length)
         values = spectrum[name].variable
-        values = values * scale.copy(data=beside(np.asarray(scale.data * factor), values.data))
+        values = values * own.copy(data=beside(np.asarray(own.data * factor), values.data))
         result[name] = (values.dims, values.data, spectrum[name].attrs | {"units": label(unit)})
     for axis, coord in spectrum.coords.items():
         if coord.attrs.get("units") == "1 / Mpc":

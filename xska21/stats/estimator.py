@@ -137,6 +137,16 @@ class Estimator:
             power -= leak * monopole_of(power, len(self.plan.shells))
         return np.where(self.empty, np.nan, power)
 
+    def factors(self) -> RawPower:
+        """The first spectrum's `power` in each bin, as factors on the two parts of a raw one."""
+        bins, count = self.plan.bins, self.plan.modes.count
+        table = bins.values.toarray() * bins.inverse_norm[:, None]
+        if self.decoupling is None:
+            return RawPower(table * count, np.zeros(len(bins)))
+        bands, factors = self.decoupling.bands, self.decoupling.factors[0]
+        table += (factors[:, :-1] * bands.inverse_norm) @ bands.values
+        return RawPower(table * count, factors[:, -1])
+
     def white_level(self, variance: Array) -> np.ndarray:
         """The power, in each spectrum, of independent noise with this variance in each sample."""
         if self.amplitude is None:

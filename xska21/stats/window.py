@@ -20,6 +20,8 @@ from xska21.stats.plan import Plan
 _LEAST_RESPONSE = 0.05
 # With less than this share of the data's modes unmeasured, the variance says too little of them.
 _LEAST_OUTSIDE = 0.2
+# The share of missing voxels past which the power in a wedge is taken into account.
+_MOST_SCATTERED = 0.03
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,8 @@ class _SmoothModel:
     def __init__(self, plan: Plan, window: Window) -> None:
         modes = plan.modes
         self.window, self.orders = window, len(plan.orders)
-        self.monopoles = _smooth_bands(plan, window)
+        sides = _sides_of_wedge(plan, window)
+        self.monopoles = _parted(_smooth_bands(plan, window), sides, plan)
         self.bands = self.monopoles.multipoles(modes, plan.orders)
         self.mixer = (Mixer if self.bands.factors is None else PlaneMixer)(
             modes, window, self.bands
@@ -103,7 +106,7 @@ class _SmoothModel:
         #: The share of the data's variance that a unit of each band makes, and of the outside.
         self.inside = np.outer(window.cell / modes.volume, self.bands.values @ modes.count)
         self.outside = 1 - self.inside @ self.white
-        self.has_outside = self.outside[window.cell > 0].min() > _LEAST_OUTSIDE
+        self.has_outside = len(sides) != 1 and self.outside[window.cell > 0].min() > _LEAST_OUTSIDE
 
     def ideal(self, shells: Bands) -> np.ndarray:
         """How each multipole of each of ``shells`` would respond to the unknowns with no window."""
@@ -160,16 +163,28 @@ def _smooth_bands(plan: Plan, window: Window) -> Bands:
         across = graded_nodes(0.0, max(step, modes.k_perp[1]), modes.k_perp[-1], 1.6)
         along = graded_nodes(0.0, max(step, 2 * modes.k_par[1]), modes.k_par[-1], 1.8)
         parts = splines(modes.k_perp, across, 1), splines(modes.k_par, along, 1)
-        return _parted(Bands(sparse.kron(*parts, format="csr"), modes, factors=parts), plan)
+        return Bands(sparse.kron(*parts, format="csr"), modes, factors=parts)
     k = magnitudes(modes)
     nodes = graded_nodes(0.0 if plan.kind == "radial" else step / 2, 1.5 * step, k.max(), 1.4)
-    return _parted(Bands(splines(k, nodes, 2), modes), plan)
+    return Bands(splines(k, nodes, 2), modes)
 
 
-def _parted(bands: Bands, plan: Plan) -> Bands:
-    """``bands`` cut in two at the edge of any wedge, since power is not smooth across it."""
+def _sides_of_wedge(plan: Plan, window: Window) -> list[np.ndarray]:
+    """The parts of the modes that are modelled, each on its own; none if there is no wedge.
+
+    What lies in the wedge may be very bright and is not smooth, so any guess at its leakage could
+    swamp the rest. It is modelled only where gaps scatter so much that it cannot be ignored.
+    """
     if plan.in_wedge is None:
+        return []
+    modes = plan.modes
+    far = np.tile(modes.k_par > modes.k_par[-1] / 2, len(modes.k_perp))
+    scattered = np.average(window.power[0], weights=modes.count * far) / window.cell[0]
+    return [plan.in_wedge, ~plan.in_wedge] if scattered > _MOST_SCATTERED else [~plan.in_wedge]
+
+
+def _parted(bands: Bands, sides: list[np.ndarray], plan: Plan) -> Bands:
+    if not sides:
         return bands
-    sides = [bands.values.multiply(side) for side in (plan.in_wedge, ~plan.in_wedge)]
-    values = sparse.vstack(sides, format="csr")
+    values = sparse.vstack([bands.values.multiply(side) for side in sides], format="csr")
     return Bands(values[np.flatnonzero(values @ plan.modes.count)], plan.modes)
