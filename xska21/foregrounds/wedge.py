@@ -54,10 +54,6 @@ class Wedge(WedgeEdge):
         A margin in k∥, in 1/Mpc.
     tolerance
         The share of a wave's amplitude that may be left. A smaller one costs more of the window.
-
-    References
-    ----------
-    Ewall-Wice et al. (2021), MNRAS 500, 5195.
     """
 
     tolerance: Annotated[float, Number(least=1e-10, most=0.1)] = 1e-6
@@ -132,7 +128,9 @@ def _modes(reach: _Reach, sample: Block) -> _Modes:
     if rings.max() < 2:
         raise InputError(_NOTHING_LEFT)
     # Halfway between two rings, where rounding cannot move either across the limit.
-    limits = np.r_[-1, -1, (reach.wavenumber[1:-1] + reach.wavenumber[2:]) / 2, reach.wavenumber[-1]]
+    limits = np.r_[
+        -1, -1, (reach.wavenumber[1:-1] + reach.wavenumber[2:]) / 2, reach.wavenumber[-1]
+    ]
     basis, kept = np.zeros((len(weight),) * 2), np.full(len(weight), -1.0)
     root = np.sqrt(weight[live])[:, None]
     vectors, factor = np.linalg.qr(shapes * root)

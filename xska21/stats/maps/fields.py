@@ -18,6 +18,7 @@ from xska21.numerics.sampling import sample_spectra
 from xska21.stats.estimator import Estimator, RawPower
 from xska21.stats.maps.lags import lag_sums, lag_tables, pair_sums
 from xska21.stats.maps.smooth import smooth_shapes
+from xska21.stats.mixing import Window
 from xska21.stats.plan import Plan
 from xska21.stats.window import Decoupling, decouple
 
@@ -39,8 +40,18 @@ class Cube:
     @cached_property
     def bright(self) -> np.ndarray:
         """The mean spectrum and the bright modes, continued across gaps."""
-        model = fit_low_rank(sample_spectra(self._cube)).model
+        model = _dominant_modes(sample_spectra(self._cube))
         return self._as_maps(map_spectra(self._cube, _fitted, model, outputs={"SKY": float}))
+
+
+def _dominant_modes(sample: Block) -> SpectralModel:
+    """A few large waves of a red signal can pass for bright modes, but never outweigh the rest."""
+    fit = fit_low_rank(sample)
+    amplitudes = fit_spectra(sample, fit.model).amplitudes
+    variance, vectors = np.linalg.eigh(amplitudes @ amplitudes.T / amplitudes.shape[1])
+    kept = variance > fit.floor**2 * np.count_nonzero(fit.model.channel_weight)
+    basis = fit.model.basis @ vectors[:, kept]
+    return replace(fit.model, basis=basis, ridge=fit.floor**2 / variance[kept])
 
 
 def _fitted(block: Block, model: SpectralModel, bright: Array) -> None:
@@ -136,12 +147,11 @@ class Weighting:
         weights, shared = self._transformed(self.voxel), self.estimator.decoupling.window
         sums = self._sums(weights, weights)
         norm = sums.variance / shared.cell
-        window = replace(
-            shared,
-            power=np.where(norm[:, None] > 0, _over(sums, norm).table, shared.power),
-            square_power=shared.square_power.repeat(len(norm), axis=0),
-            cell=shared.cell.repeat(len(norm)),
-        )
+        power = np.where(norm[:, None] > 0, _over(sums, norm).table, shared.power)
+        # Gaps have nothing to scatter of the mean, which is gone.
+        mean_share = shared.mean_share + (power - shared.power) / shared.power[0, 0]
+        square_power, cell = (a.repeat(len(norm), 0) for a in (shared.square_power, shared.cell))
+        window = Window(power, square_power, mean_share, cell)
         return norm, decouple(self.plan, window)
 
     def white_level(self, variance: np.ndarray) -> float:

@@ -11,8 +11,8 @@ from numpy.polynomial import legendre
 _ROUNDING = 1e-13
 # A covariance from N modes is itself unsure. The fit's weights add this over N to its diagonal.
 _UNSURE = 4.0
-_OFFSETS = np.geomspace(1e-2, 1e7, 28)
-_AMPLITUDES = np.geomspace(1e-3, 1e30, 133)
+_OFFSETS = np.geomspace(1e-2, 1e7, 55)
+_AMPLITUDES = np.geomspace(1e-3, 1e30, 265)
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class Lags:
 def extrapolate(lags: Lags, family: Family, degrees: range) -> Extrapolation:
     """The best curve of any of ``degrees`` but the last, which only says how unsure that is."""
     covariance = _positive(lags.covariance, (_ROUNDING * np.abs(lags.power).max()) ** 2)
-    whiten = _whitening(covariance, lags)
+    whiten = _whitening(covariance, lags.beyond, lags.modes)
     data = whiten @ lags.power
     curves = [family(degree, lags.x, whiten, data) for degree in degrees]
     best = min(range(len(curves) - 1), key=lambda number: curves[number].cost)
@@ -98,6 +98,7 @@ def extrapolate(lags: Lags, family: Family, degrees: range) -> Extrapolation:
     kept, amplitude = np.eye(len(fitted)) - fitted, _amplitude(residual, lags)
     shifts = [
         curves[best + 1].operator @ data - foreground,
+        _from_further(lags, covariance, family, curve.degree) - foreground,
         fitted @ lags.signal * amplitude,
         kept @ lags.hidden * amplitude,
     ]
@@ -113,16 +114,25 @@ def extrapolate(lags: Lags, family: Family, degrees: range) -> Extrapolation:
     )
 
 
+def _from_further(lags: Lags, covariance: np.ndarray, family: Family, degree: int) -> np.ndarray:
+    """The curve fitted from twice as far out. It differs if the signal is wider than expected."""
+    start, count = int(lags.beyond.argmax()), int(lags.beyond.sum())
+    skipped = max(0, min(start, count // 4, count - degree - 2))
+    whiten = _whitening(covariance, np.arange(len(lags.x)) >= start + skipped, lags.modes)
+    data = whiten @ lags.power
+    return family(degree, lags.x, whiten, data).operator @ data
+
+
 def _positive(covariance: np.ndarray, least: float) -> np.ndarray:
     values, vectors = np.linalg.eigh(covariance)
-    return (vectors * values.clip(max(_ROUNDING * values[-1], least, 1e-300))) @ vectors.T
+    return (vectors * values.clip(max(_ROUNDING * values[-1], least, 1e-200))) @ vectors.T
 
 
-def _whitening(covariance: np.ndarray, lags: Lags) -> np.ndarray:
+def _whitening(covariance: np.ndarray, beyond: np.ndarray, modes: float) -> np.ndarray:
     """From all lags to independent blends, of unit variance, of those that are fitted."""
-    fitted = covariance[np.ix_(lags.beyond, lags.beyond)]
-    root = np.linalg.cholesky(fitted + np.diag(fitted.diagonal() * _UNSURE / lags.modes))
-    return scipy.linalg.solve_triangular(root, np.eye(len(covariance))[lags.beyond], lower=True)
+    fitted = covariance[np.ix_(beyond, beyond)]
+    root = np.linalg.cholesky(fitted + np.diag(fitted.diagonal() * _UNSURE / modes))
+    return scipy.linalg.solve_triangular(root, np.eye(len(covariance))[beyond], lower=True)
 
 
 def _amplitude(residual: np.ndarray, lags: Lags) -> float:

@@ -14,6 +14,7 @@ from xska21.stats.errors import variance_square
 from xska21.stats.maps.fields import Cube, Weighting
 from xska21.stats.maps.lags import delay_form, lag_covariance, lattice_of
 from xska21.stats.maps.pair import Pair
+from xska21.stats.maps.smooth import drift_of
 from xska21.stats.plan import Plan
 from xska21.stats.setup import Setup
 
@@ -43,12 +44,13 @@ class LagMeter:
         self.mode_count = 2 / np.where((plan.bins.norm > 0) & (variance > 0), variance, np.inf)
         self.bright_shapes = np.max([pair.bright for pair in self._pairs], axis=0)
 
-    def power(self) -> np.ndarray:
+    def power(self) -> tuple[np.ndarray, np.ndarray]:
         """The spectrum and its drift, each as (bin, lag)."""
-        found = np.array([(pair.power, pair.drift) for pair in self._pairs])
+        found = np.array([(pair.power, pair.foreground()) for pair in self._pairs])
         shares = self._by_lag[:, None, None] * np.isfinite(found[:, :1])
         total = shares.sum(axis=0)
-        return np.sum(np.nan_to_num(found) * shares, axis=0) / np.where(total > 0, total, np.nan)
+        means = np.sum(np.nan_to_num(found) * shares, axis=0) / np.where(total > 0, total, np.nan)
+        return means[0], np.array([drift_of(foreground) for foreground in means[1]])
 
     def covariances(self) -> np.ndarray:
         """That of the spectrum, and that of its faint part, each as (bin, lag, lag)."""
@@ -99,9 +101,10 @@ class LagMeter:
         for fields, bright in zip(picked, shapes, strict=True):
             for field in fields:
                 field -= bright @ (bright.T @ field)
+        power = np.sum([np.square(f).sum(axis=0) for fields in picked for f in fields], axis=0)
         first, second = (
             delay_form(np.asarray(sum(_grams([f[:, half] for f in fields]) for fields in picked)))
-            for half in _halves(sum(np.square(f).sum(axis=0) for fields in picked for f in fields))
+            for half in _halves(power)
         )
         second = np.tensordot(self._form, second, 1) if len(second) > 1 else second
         return np.sum(first.real * second.real + first.imag * second.imag, axis=0)

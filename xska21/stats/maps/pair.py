@@ -1,14 +1,12 @@
 """Kernels: one field with itself or with another, bin by bin."""
 
-from functools import cached_property
-
 import numpy as np
 
 from xska21.core.threads import in_parallel
 from xska21.geometry.modes import pairs
 from xska21.stats.estimator import RawPower
 from xska21.stats.maps.fields import Cube, Weighed, Weighting
-from xska21.stats.maps.smooth import count_bright, drift, drift_doubts, floor_of
+from xska21.stats.maps.smooth import count_bright, drift_doubts, floor_of, foreground_lags
 
 
 class Pair:
@@ -41,12 +39,11 @@ class Pair:
         """The bright ones of a bin."""
         return self.weighting.shapes[:, : self.bright[number]]
 
-    @cached_property
-    def drift(self) -> np.ndarray:
-        """As (bin, lag)."""
-        return np.array(in_parallel(self._drift, range(len(self.power))))
+    def foreground(self) -> np.ndarray:
+        """What the bright shapes add to the power, as (bin, lag)."""
+        return np.array(in_parallel(self._foreground, range(len(self.power))))
 
-    def _drift(self, number: int) -> np.ndarray:
+    def _foreground(self, number: int) -> np.ndarray:
         if not self.bright[number]:
             return 0 * self.power[number]
         on_coefficients = self._factors.table[number] @ self.weighting.rings
@@ -57,10 +54,10 @@ class Pair:
             rows += self._factors.variance[number] * smooth.maps[bright] @ other.maps.T
         rows = np.divide(rows, self._norm * len(self.fields))
         floor, channel = self._floors[number], self.weighting.channel
-        return drift(self.shapes(number), rows, floor, channel, self.power[number])
+        return foreground_lags(self.shapes(number), rows, floor, channel, self.power[number])
 
     def doubts(self, number: int) -> np.ndarray:
-        """The covariance between lags of the error in a bin's `drift`."""
+        """The covariance between lags of the error in a bin's drift."""
         if not self.bright[number]:
             return np.zeros((self.power.shape[1],) * 2)
         errors = drift_doubts(self.shapes(number), self._floors[number], self.weighting.channel)

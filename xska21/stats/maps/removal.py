@@ -27,9 +27,9 @@ _FAMILIES = {
     "polynomial": (even_polynomial, range(0, 14, 2)),
     "gp": (polynomial_process, range(2, 9)),
 }
-# By default the fit starts where the signal is under this share of its peak, or at this share
-# of the lags if that comes first.
-_NEGLIGIBLE, _LATEST_START = 0.02, 0.25
+# By default the fit starts where the signal is under this share of its peak, but within
+# these shares of the lags.
+_NEGLIGIBLE, _STARTS = 0.02, np.array([0.1, 0.25])
 _FEWEST_LAGS = 4
 _STEPS_PER_SHAPE = 4
 _HIGHEST_REDSHIFT = 6.0
@@ -47,6 +47,8 @@ def subtract_foregrounds(
 ) -> xr.Dataset:
     """Fit the foregrounds at the long lags of a ``pspec("maps")``, and subtract them from all.
 
+    The spectrum's ``drift``, which no smooth curve could follow, is subtracted with the fit.
+
     Parameters
     ----------
     spectrum
@@ -56,7 +58,7 @@ def subtract_foregrounds(
         c (Δν Δν' + b)^``degree``, whose c and b have the greatest marginal likelihood.
     lag
         The fit takes the lags beyond this, in Hz: one value, or one for each bin. By default it
-        is where ``signal`` has fallen to 2%, but no more than a quarter of the lags.
+        is where ``signal`` has fallen to 2%, but from a tenth to a quarter of the lags.
     degree
         By default the data of each bin choose it.
     signal
@@ -72,7 +74,7 @@ def subtract_foregrounds(
 
     References
     ----------
-    Ghosh et al. (2011), MNRAS 411, 2426; Elahi et al. (2023), MNRAS 525, 3439.
+    Elahi et al. (2023), arXiv:2308.08284.
     """
     ds = checked_maps(spectrum, "subtract_foregrounds")
     if "faint_covariance" not in ds or "drift" not in ds:
@@ -124,7 +126,7 @@ def _hidden(model: np.ndarray, shapes: int) -> np.ndarray:
 def _default_lag(lags: np.ndarray, model: np.ndarray) -> np.ndarray:
     shape = np.fft.irfft(model)[:, : len(lags)]
     last = np.max((np.abs(shape) > _NEGLIGIBLE) * np.arange(len(lags)), axis=1)
-    return lags[last.clip(1, max(1, int(_LATEST_START * len(lags))))]
+    return lags[last.clip(*(_STARTS * len(lags)).astype(int).clip(1))]
 
 
 def _given_lag(lag: Any, ds: xr.Dataset) -> np.ndarray:
@@ -178,14 +180,16 @@ def _subtract(
         if usable := _within(degrees, beyond.sum()):
             even = (power[n] - drift[n])[has]
             hidden = _hidden(model[n], int(ds.bright_shapes.values[n]))
-            expected = np.fft.irfft([model[n], hidden])[:, has]
-            lags = Lags(has / has[-1], even, given[n][square], *expected, beyond, modes[n])
+            shape, hidden = np.fft.irfft([model[n], hidden])[:, has]
+            lags = Lags(has / has[-1], even, given[n][square], shape, hidden, beyond, modes[n])
             found = extrapolate(lags, family, usable)
             foreground[n, has], covariance[n][square] = found.foreground, found.covariance
             doubt[n, has] = found.foreground_covariance.diagonal()
             degree[n], chi2[n] = found.degree, found.reduced_chi2
 
     in_parallel(fit, range(len(power)))
+    if (degree < 0).all():
+        raise InputError("too few of the long lags have data to fit; give a smaller lag=")
     foreground += drift
     error = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))
     return _Residual(

@@ -42,10 +42,10 @@ def floor_of(power: np.ndarray, bright: int) -> float:
     return float(power[bright:][:ROUGH_SHAPES].mean())
 
 
-def drift(
+def foreground_lags(
     shapes: np.ndarray, rows: np.ndarray, floor: float, channel: np.ndarray, power: np.ndarray
 ) -> np.ndarray:
-    """What the foregrounds add to ``power`` at each lag, less the parabola that is nearest to it.
+    """What the foregrounds add to ``power`` at each lag.
 
     ``rows`` is the matrix of channels between the bright ``shapes`` and every channel.
     """
@@ -60,12 +60,16 @@ def drift(
         faint = scipy.linalg.toeplitz(np.nan_to_num(power - bright))
         own = (shapes.T * channel) @ faint * channel
         bright = measured - involved(own + (floor * np.eye(len(own)) - own @ shapes) @ shapes.T)
-    parabola = np.vander(np.linspace(0, 1, len(bright)) ** 2, 2)
-    has = np.isfinite(bright)
-    return bright - parabola @ np.linalg.lstsq(parabola[has], bright[has])[0]
+    return bright
+
+
+def drift_of(foreground: np.ndarray) -> np.ndarray:
+    """`foreground_lags` less the nearest parabola: the part that no fit in lag could follow."""
+    parabola, has = np.vander(np.linspace(0, 1, len(foreground)) ** 2, 2), np.isfinite(foreground)
+    return foreground - parabola @ np.linalg.lstsq(parabola[has], foreground[has])[0]
 
 
 def drift_doubts(shapes: np.ndarray, floor: float, channel: np.ndarray) -> np.ndarray:
-    """Independent errors of `drift`: the signal in the bright shapes is not known, only guessed."""
+    """Errors of the drift: the signal in the bright shapes is not known, only guessed."""
     each = [floor * lag_means(np.outer(shape, shape), channel) for shape in shapes.T]
     return np.nan_to_num([*each, sum(each)])

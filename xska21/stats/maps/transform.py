@@ -93,7 +93,7 @@ def to_cylindrical(spectrum: xr.Dataset, /, *, bins: Any = None) -> xr.Dataset:
 
 @dataclass(frozen=True)
 class _Transform:
-    """From lags to bins; each bin's share of the modes; and ln r, less that at the band's middle."""
+    """From lags to bins; each bin's share of the modes; and ln r, less that at mid-band."""
 
     matrix: np.ndarray
     share: np.ndarray
