@@ -92,7 +92,7 @@ def test_scattered_flags_and_weights_do_not_move_power_between_bins(contrast):
         ratios.append([(gappy[name] / whole.power).isel(lag=0) for name in ("power", "error")])
     ratio, error = np.mean(ratios, axis=0)
     assert (np.abs(ratio - 1) < (error if contrast else 0.08)).all()
-    assert error.max() < 0.5
+    assert np.median(error) < 0.3
 
 
 def test_dropped_channels_are_flagged_ones():
