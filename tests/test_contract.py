@@ -82,6 +82,11 @@ def by_method(ds, method):
     return ds.ska.clean(method, **{"noise": skies.SIGNAL_RMS} if needs_noise else {})
 
 
+def maps_route(ds, method):
+    residual = ds.ska.pspec("maps", bins=3).ska.subtract_foregrounds(method)
+    return residual.ska.to_cylindrical(bins=3).ska.convert("mK", delta2=True)
+
+
 CALLS = {
     "sources": lambda ds: ds.ska.clean("gmca", n_modes=3).ska.sources(),
     "several-n_modes": lambda ds: (
@@ -101,6 +106,10 @@ CALLS = {
     "null-random": lambda ds: cleaned(ds).ska.null_test(
         "random_positions", cross=galaxies_of(ds), channels=1, n_mocks=8
     ),
+    "wedge": lambda ds: ds.ska.pspec(bins=3, wedge={"angle": 10, "buffer": 0.01}),
+    "maps": lambda ds: ds.ska.pspec("maps", bins=3, noise="weight"),
+    "maps-splits": lambda ds: splits(ds).ska.pspec("maps", bins=3, cross="split"),
+    **{f"maps-{m}": lambda ds, m=m: maps_route(ds, m) for m in ("polynomial", "gp")},
     "stack": lambda ds: cleaned(ds).ska.stack(galaxies_of(ds), channels=2),
     "coadd": lambda ds: ds.assign(SKY=xr.concat([ds.SKY, ds.SKY], "split")).ska.coadd(),
     **{f"flag-{m}": lambda ds, m=m: ds.ska.flag(m) for m in xs.rfi.METHODS},

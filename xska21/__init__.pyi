@@ -23,6 +23,8 @@ from .rfi.flagging import flag as flag
 from .simulate.observing import observe as observe
 from .stats.conversion import convert as convert
 from .stats.galaxies import overdensity as overdensity
+from .stats.maps.removal import subtract_foregrounds as subtract_foregrounds
+from .stats.maps.transform import to_cylindrical as to_cylindrical
 from .stats.power import pspec as pspec
 from .stats.prediction import predict as predict
 from .stats.splits import coadd as coadd

@@ -35,6 +35,8 @@ class Accessor:
     sources = _Forward()
     compare = _Forward()
     pspec = _Forward()
+    subtract_foregrounds = _Forward()
+    to_cylindrical = _Forward()
     transfer_function = _Forward()
     covariance = _Forward()
     predict = _Forward()

@@ -50,7 +50,7 @@ NOUNS: dict[Kind, str] = {
 }
 
 #: The dimensions along which a spectrum has its bins.
-BIN_DIMS = ("frequency", "multipole", "k", "k_perp", "k_par", "ell")
+BIN_DIMS = ("frequency", "multipole", "k", "k_perp", "k_par", "ell", "lag")
 
 # The variable by which each kind of result is known.
 _MARKS: dict[str, Kind] = {

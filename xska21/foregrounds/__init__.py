@@ -11,6 +11,7 @@ from xska21.foregrounds.pca import PCA
 from xska21.foregrounds.polynomial import Polynomial
 from xska21.foregrounds.powerlaw import PowerLaw
 from xska21.foregrounds.sdecgmca import SDecGMCA
+from xska21.foregrounds.wedge import Wedge
 
 __all__ = [
     "GMCA",
@@ -28,5 +29,6 @@ __all__ = [
     "Polynomial",
     "PowerLaw",
     "SDecGMCA",
+    "Wedge",
     "clean",
 ]

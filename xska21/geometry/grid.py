@@ -53,6 +53,13 @@ class Grid(Protocol):
     def spectra(self, *maps: Array) -> list[np.ndarray]:
         """Tables of (Σ map × mode)² for each stack of maps, and of the cross power of two."""
 
+    def coefficients(self, maps: Array) -> Array:
+        """Σ map × mode, as (map, coefficient)."""
+
+    @property
+    def coefficient_rings(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each coefficient's place in a table, and the factor on its square there."""
+
     def locate(self, directions: np.ndarray) -> np.ndarray:
         """The pixel in each direction; -1 where there is none."""
 

@@ -16,3 +16,4 @@ from .systematics import Nonlinearity as Nonlinearity
 from .systematics import StandingWaves as StandingWaves
 from .telescope import Dishes as Dishes
 from .telescope import Telescope as Telescope
+from .wedge import WedgeEdge as WedgeEdge

@@ -21,7 +21,7 @@ def gaussian_errors(estimator: Estimator, tables: list[np.ndarray], splits: int)
     return np.sqrt(variance.clip(0))
 
 
-def _square(means: list[np.ndarray], splits: int) -> np.ndarray:
+def variance_square(means: list[np.ndarray], splits: int) -> np.ndarray:
     """What stands for P² in the variance.
 
     It is (P₁₁P₂₂ + P₁₂²) / 2 for a cross spectrum. More splits average down its noise N.
@@ -50,8 +50,10 @@ def _mean_square_power(estimator: Estimator, tables: list[np.ndarray], splits: i
     in_shell = np.maximum(modes.sum(axis=-1), 1)
     independent = np.maximum(2 / np.maximum(estimator.unit_variance[:, :shells], 1e-300), 1)
     in_cell = np.maximum(modes * (independent / in_shell)[..., None], 1)
-    plain = _square([total.sum(axis=-1) / in_shell for total in sums], splits)
-    squares = _square([total / np.maximum(modes, 1) for total in sums], splits) / (1 + 2 / in_cell)
+    plain = variance_square([total.sum(axis=-1) / in_shell for total in sums], splits)
+    squares = variance_square([total / np.maximum(modes, 1) for total in sums], splits) / (
+        1 + 2 / in_cell
+    )
     chance = 1 + 2 * np.sqrt(8 * (modes > 0).sum(axis=-1)) / independent
 
     def for_order(order: int) -> np.ndarray:

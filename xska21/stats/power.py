@@ -1,7 +1,7 @@
 """The `pspec` verb."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import astropy.units as u
 import numpy as np
@@ -17,6 +17,7 @@ from xska21.core.verb import verb
 from xska21.geometry.bands import monopole_of
 from xska21.stats.contents import beam_window, contents
 from xska21.stats.loss import cleaning_choices, corrected, on_bins, require_suitable
+from xska21.stats.maps.spectrum import maps_spectrum
 from xska21.stats.noise import known_noise, noise_power
 from xska21.stats.pairing import Pairing, crossed_dims
 from xska21.stats.plan import Plan, SpectrumKind
@@ -28,11 +29,12 @@ from xska21.stats.spectrometer import Spectrometer
 def pspec(
     data: xr.Dataset,
     /,
-    kind: SpectrumKind = "spherical",
+    kind: SpectrumKind | Literal["maps"] = "spherical",
     *,
     bins: Any = None,
     k_perp: Any = None,
     k_par: Any = None,
+    wedge: Any = None,
     cross: str | xr.Dataset | xr.DataArray | None = None,
     noise: Any = None,
     transfer: xr.Dataset | None = None,
@@ -46,13 +48,17 @@ def pspec(
     data
         A flat cube, a HEALPix cube or a box. It is gathered into one task's memory.
     kind
-        ``"spherical"``, ``"cylindrical"``, ``"multipoles"`` (0, 2 and 4), ``"radial"``, or
-        ``"angular"``, which gives one spectrum for each channel.
+        ``"spherical"``, ``"cylindrical"``, ``"multipoles"`` (0, 2 and 4), ``"radial"``;
+        ``"angular"``, which gives one spectrum for each channel; or ``"maps"``, the angular
+        spectrum between channels at each ``lag``, with its ``covariance``.
     bins
         A count, or edges in 1/Mpc or in multipole. A cylindrical spectrum also takes a pair of
         those, across the line of sight and along it.
     k_perp, k_par
         The least and the most to keep, in 1/Mpc, before modes are averaged; either may be None.
+    wedge
+        Drop the modes of the foreground wedge too: True for the horizon's, an angle in degrees,
+        or ``{"angle": 30, "buffer": 0.05}`` with the buffer in 1/Mpc.
     cross
         A second field on the same grid; a `catalogue`; or the name of a dimension, such as
         ``"split"``, for the mean over all distinct pairs along it, which has no noise bias.
@@ -81,11 +87,14 @@ def pspec(
     if noise is not None and pairing.name:
         raise InputError(f"a cross spectrum of {pairing.name} has no noise bias; omit noise=")
     options = {"bins": bins, "k_perp": k_perp, "k_par": k_par, "weighted": weighted, "taper": taper}
-    setup, fields = Setup.of(ds, kind, pairing, **options), [ds, *partner]
+    binned = "angular" if kind == "maps" else kind
+    setup, fields = Setup.of(ds, binned, pairing, wedge=wedge, **options), [ds, *partner]
     plan = setup.plan()
     sizes, coords = plan.sizes(len(order)), plan.coords()
     unit = spectrum_unit(plan, pairing, fields)
     known = None if noise is None else known_noise(noise, ds, plan, unit, order)
+    if kind == "maps":
+        return maps_spectrum(setup, plan, pairing, fields, unit, known, transfer)
     if isinstance(known, xr.Dataset):
         known = on_bins(known, "noise", sizes, coords)
     cleaned = next((field for field in fields if "cleaning" in field.attrs), ds)

@@ -53,7 +53,7 @@ def predict(
     pixel_window
         Also average over each pixel, as real maps and gridded galaxies do. Simulated ones do not.
     kind, **options
-        As for `pspec`: ``bins``, ``k_perp``, ``k_par``, ``weighted`` and ``taper``.
+        As for `pspec`: ``bins``, ``k_perp``, ``k_par``, ``wedge``, ``weighted``, ``taper``.
 
     Returns
     -------
