@@ -10,7 +10,7 @@ import xarray as xr
 from xska21.core.backend import Array, beside, namespace, to_host
 from xska21.core.errors import InputError
 from xska21.core.model import as_block
-from xska21.core.units import in_units, label, parse_unit, unit_of
+from xska21.core.units import in_units, label, parse_unit, unit_of, variance_per_weight
 from xska21.stats.estimator import Estimator, as_field
 from xska21.stats.plan import Plan
 
@@ -91,10 +91,9 @@ def _from_weight(noise: str, ds: xr.Dataset, sky: u.UnitBase) -> WhiteNoise:
         raise InputError(
             f"noise={noise!r} is not known; give 'weight', 'shot', an rms in K, or a power"
         )
-    unit = parse_unit(ds.WEIGHT.attrs.get("units", "1")) if "WEIGHT" in ds else u.one
-    if "WEIGHT" not in ds or not unit.is_equivalent(sky**-2):
+    if (factor := variance_per_weight(ds)) is None:
         raise InputError(
             f"noise='weight' needs a WEIGHT that is an inverse variance, with units "
             f"{label(sky**-2)}; set its units if it is one, or give the rms"
         )
-    return WhiteNoise(factor=1 / unit.to(sky**-2))
+    return WhiteNoise(factor=factor)
