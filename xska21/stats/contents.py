@@ -5,6 +5,7 @@ import xarray as xr
 
 from xska21.geometry.modes import Harmonics
 from xska21.instrument.record import response_of
+from xska21.stats.filters import is_sole_cleaning
 from xska21.stats.plan import Plan
 
 _BEAM_CHANNELS = 32
@@ -16,15 +17,19 @@ _PHRASES = {
     ("beam", "included"): "beam not removed",
     ("beam", "unknown"): "any beam not removed",
     ("signal_loss", "corrected"): "signal loss corrected",
+    ("signal_loss", "partly corrected"): "signal loss corrected for the last cleaning alone",
     ("signal_loss", "uncorrected"): "signal loss not corrected",
     ("signal_loss", "not cleaned"): "foregrounds not cleaned",
 }
 
 
 def contents(
-    fields: list[xr.Dataset], *, crossed: bool, less_noise: bool, corrected: bool
+    fields: list[xr.Dataset], *, crossed: bool, less_noise: bool, transfer: bool, restored: bool
 ) -> dict[str, str]:
-    """The attributes ``noise``, ``beam`` and ``signal_loss``, and all three in ``contents``."""
+    """The attributes ``noise``, ``beam`` and ``signal_loss``, and all three in ``contents``.
+
+    Any ``correction`` of the loss, by a ``transfer`` function or ``restored``, is named too.
+    """
     state = {"noise": "included", "beam": "unknown", "signal_loss": "not cleaned"}
     if "z" in fields[0].dims:
         state |= {"beam": "none", "signal_loss": "none"}
@@ -33,7 +38,12 @@ def contents(
     if any("beam_fwhm" in ds.coords for ds in fields):
         state["beam"] = "included"
     if any("cleaning" in ds.attrs for ds in fields):
-        state["signal_loss"] = "corrected" if corrected else "uncorrected"
+        state["signal_loss"] = "uncorrected"
+    if transfer:
+        state |= {"signal_loss": "corrected", "correction": "transfer function"}
+    if restored:
+        extent = "corrected" if is_sole_cleaning(fields) else "partly corrected"
+        state |= {"signal_loss": extent, "correction": "quadratic estimator"}
     return state | {"contents": ", ".join(_PHRASES[i] for i in state.items() if i in _PHRASES)}
 
 

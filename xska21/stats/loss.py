@@ -12,6 +12,9 @@ from xska21.core.errors import InputError
 from xska21.core.model import BIN_DIMS
 from xska21.geometry.bands import monopole_of
 
+#: Below this share of the signal, a correction is no longer to be trusted.
+LEAST_TRANSFER = 0.3
+
 
 def cleaning_choices(cleaned: xr.Dataset) -> xr.Dataset:
     """The scalars of a cleaning's fit that are whole numbers, such as ``n_modes``."""

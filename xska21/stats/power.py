@@ -16,11 +16,13 @@ from xska21.core.units import unit_of
 from xska21.core.verb import verb
 from xska21.geometry.bands import monopole_of
 from xska21.stats.contents import beam_window, contents
+from xska21.stats.filters import recorded_filters
 from xska21.stats.loss import cleaning_choices, corrected, on_bins, require_suitable
 from xska21.stats.maps.spectrum import maps_spectrum
 from xska21.stats.noise import known_noise, noise_power
 from xska21.stats.pairing import Pairing, crossed_dims
 from xska21.stats.plan import Plan, SpectrumKind
+from xska21.stats.restoration import Restoration
 from xska21.stats.setup import Setup
 from xska21.stats.spectrometer import Spectrometer
 
@@ -37,7 +39,7 @@ def pspec(
     wedge: Any = None,
     cross: str | xr.Dataset | xr.DataArray | None = None,
     noise: Any = None,
-    transfer: xr.Dataset | None = None,
+    transfer: xr.Dataset | Literal[False] | None = None,
     weighted: bool = True,
     taper: Any = None,
 ) -> xr.Dataset:
@@ -68,7 +70,9 @@ def pspec(
         or array for the power itself; a spectrum measured in the same bins; or ``"shot"``, for
         the `overdensity` of galaxies.
     transfer
-        The result of `transfer_function`, to correct for the signal lost in cleaning.
+        The result of `transfer_function`, to correct for the signal lost in cleaning. Without
+        one, the loss to `~xska21.foregrounds.GPR` is restored from its filter, unless this is
+        False.
     weighted
         Whether to weight voxels by ``WEIGHT``. Missing voxels are left out either way.
     taper
@@ -79,7 +83,7 @@ def pspec(
     xarray.Dataset
         ``power``, its ``error``, the ``mode_count`` and the ``beam_window``, on the mean
         wavenumber of each bin's modes. The attributes ``noise``, ``beam`` and ``signal_loss``
-        say what is still in it.
+        say what is still in it, and ``correction`` how any loss was corrected.
     """
     order = data.frequency.values.argsort() if "frequency" in data.dims else np.arange(0)
     ds = ascending(data)
@@ -98,13 +102,15 @@ def pspec(
     if isinstance(known, xr.Dataset):
         known = on_bins(known, "noise", sizes, coords)
     cleaned = next((field for field in fields if "cleaning" in field.attrs), ds)
+    filters = recorded_filters(fields) if transfer is None else []
+    transfer = None if transfer is False else transfer
     if transfer is not None:
         require_suitable(transfer, cleaned, setup.record())
         transfer = on_bins(transfer, "transfer", sizes, coords)
-    inputs = [known, transfer, cleaning_choices(cleaned), *map(measured, fields)]
+    inputs = [known, transfer, cleaning_choices(cleaned), *map(measured, fields), *filters]
     if not any(map(is_dask_collection, fields)):
         inputs = [*map(computed, inputs)]
-    solution = solve(_measure, setup, setup.shared(plan, *inputs), pairing, *inputs)
+    solution = solve(_measure, setup, setup.shared(plan, *inputs), pairing, len(fields), *inputs)
     units = {"power": unit, "error": unit, "mode_count": u.one}
     units |= {} if noise is None else {"noise": unit}
     spectrum = setup.labelled(sizes, coords, solution, units, ds.SKY.data)
@@ -114,7 +120,8 @@ def pspec(
         fields,
         crossed=not pairing.is_auto,
         less_noise=noise is not None,
-        corrected=transfer is not None,
+        transfer=transfer is not None,
+        restored=bool(filters),
     )
     spectrum.power.attrs["long_name"] = state["contents"]
     census = pairing.galaxies.census() if pairing.galaxies else {}
@@ -139,14 +146,17 @@ def _measure(
     setup: Setup,
     plan: Plan | None,
     pairing: Pairing,
+    count: int,
     known: Any,
     transfer: xr.Dataset | None,
     choices: xr.Dataset,
-    *cubes: xr.Dataset,
+    *inputs: xr.Dataset,
 ) -> _Measurement:
+    cubes, filters = inputs[:count], inputs[count:]
     plan, fields = plan or setup.plan(), pairing.fields(*cubes)
     meter = Spectrometer(setup, plan, fields, pairing.pairs(len(fields)))
-    (power, error), estimator = meter.measure(len(fields)), meter.deepest
+    source = Restoration(meter, pairing, fields, filters) if filters else meter
+    (power, error), estimator = source.measure(len(fields)), meter.deepest
     noise = np.zeros_like(power) if known is None else noise_power(known, estimator, cubes[0])
     shells = len(plan.shells)
     variance = monopole_of(estimator.unit_variance, shells)

@@ -1,6 +1,8 @@
 """The `predict` verb: a model spectrum as it would be measured."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import astropy.units as u
@@ -34,9 +36,10 @@ def predict(
     signal: Any = None,
     cross: Any = None,
     pixel_window: bool = False,
+    loss: Callable[..., Any] | None = None,
     **options: Any,
 ) -> xr.Dataset:
-    """What `pspec` would measure of a model, with no noise and no loss to cleaning.
+    """What `pspec` would measure of a model, with no noise, and no loss to cleaning but ``loss``.
 
     The model goes through the cube's beam and channels, its mask and weights, and the bins.
 
@@ -52,6 +55,9 @@ def predict(
         catalogue's bias, correlation and dispersion; a function is the cross spectrum itself.
     pixel_window
         Also average over each pixel, as real maps and gridded galaxies do. Simulated ones do not.
+    loss
+        A function of k and μ that multiplies the model, such as a `~xska21.stats.BrokenLoss`.
+        The result is then for a spectrum whose loss is not corrected.
     kind, **options
         As for `pspec`: ``bins``, ``k_perp``, ``k_par``, ``wedge``, ``weighted``, ``taper``.
 
@@ -69,7 +75,12 @@ def predict(
     population = pairing.galaxies.population if pairing.galaxies else None
     model = Signal.of(signal, unit, cosmology_of(ds), population)
     model.require_range(line.redshift)
-    ideal = Ideal(model, line, response_of(ds), 1 if pairing.galaxies else 2, bool(pixel_window))
+    if loss is not None and (not callable(loss) or isinstance(loss, type)):
+        raise InputError(
+            "loss= must be a function of k and mu; fit one, as BrokenLoss.fit(transfer)"
+        )
+    power = model if loss is None else partial(_after_loss, model, loss)
+    ideal = Ideal(power, line, response_of(ds), 1 if pairing.galaxies else 2, bool(pixel_window))
     data = measured(ds)
     solution = solve(_predict, setup, setup.shared(plan, data), pairing, ideal, data)
     sizes = plan.sizes(len(line.redshift))
@@ -78,7 +89,20 @@ def predict(
     )
     if (omega_b := model.omega_b(line.redshift.mean())) is not None:
         result["omega_b"] = ((), beside(np.array(omega_b), ds.SKY.data), {"units": "1"})
+    result.attrs |= {} if loss is None else {"signal_loss": "modelled"}
     return result.assign_attrs(contents="model, as it would be measured", nyquist=plan.nyquist)
+
+
+def _after_loss(
+    model: Signal, loss: Callable[..., Any], k: np.ndarray, mu: np.ndarray, redshift: np.ndarray
+) -> np.ndarray:
+    factor = np.asarray(loss(k, mu), float)
+    if not (np.isfinite(factor) & (factor >= 0)).all():
+        raise InputError(
+            f"loss= must be finite and not negative from k = {k.min():.2g} to {k.max():.2g} / Mpc; "
+            "extend it to that range"
+        )
+    return model(k, mu, redshift) * factor
 
 
 @dataclass(frozen=True)

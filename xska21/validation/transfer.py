@@ -19,14 +19,11 @@ from xska21.geometry.bands import monopole_of
 from xska21.geometry.line import LineOfSight
 from xska21.sky.signal import Signal
 from xska21.stats.contents import beam_window
-from xska21.stats.loss import cleaning_choices
+from xska21.stats.loss import LEAST_TRANSFER, cleaning_choices
 from xska21.stats.plan import SpectrumKind
 from xska21.validation.bench import Chain
 from xska21.validation.experiment import Experiment, repeated_dims
 from xska21.validation.injection import Component, Injector
-
-#: Below this share of the signal, the correction is no longer to be trusted.
-LEAST_TRANSFER = 0.3
 
 # White noise fills every mode, so its loss settles in fewer mocks than the signal's.
 _SIGNAL_MOCKS_PER_NOISE_MOCK = 5
