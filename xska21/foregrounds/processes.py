@@ -19,6 +19,7 @@ FEWEST_CHANNELS = 8
 
 # A mode of the data with this many times the usual share of its model is not described by it.
 _MISFIT = 4.0
+_MOST_LOST = 0.8
 _MOST_ROUNDS = 8
 # The rms of a shape that is taken out whatever its size, over that of the data.
 _UNBOUNDED = 1e5
@@ -51,8 +52,10 @@ def fit_processes(
     scales, bright = _Scales.of(gram, frequency[live]), len(foreground.terms())
     terms = scales.terms([*foreground.terms(), *signal.terms(), white], bright)
     fit = _settled(_Fit.of(gram, scales, dict(enumerate(terms)), bright, gram.empty))
+    posterior = posterior_covariance(fit.kept, fit.whitener)
+    _require_plausible(fit, posterior, is_held=noise is not None)
     matrices = np.zeros((2, len(frequency), len(frequency)))
-    matrices[:, live[:, None], live] = posterior_covariance(fit.kept, fit.whitener), fit.kept
+    matrices[:, live[:, None], live] = posterior, fit.kept
     settings = [fit.values.get(n, [np.nan] * len(term.start)) for n, term in enumerate(terms)]
     likelihood = fit.whitener.log_likelihood(gram.root)
     return Processes(
@@ -148,6 +151,22 @@ def _settled(fit: _Fit) -> _Fit:
         "the data hold many bright modes that gpr's kernels do not describe; "
         "flag interference, give other kernels, or clean with pca first"
     )
+
+
+def _require_plausible(fit: _Fit, posterior: np.ndarray, *, is_held: bool) -> None:
+    """Held values can leave the best fit far from the data."""
+    channels = len(posterior)
+    misfit = np.sum(fit.whitener(fit.gram.root) ** 2) / (channels - fit.free.shape[1])
+    if misfit > _MISFIT or (is_held and misfit < 1 / _MISFIT):
+        raise InputError(
+            f"the data vary {misfit:.2g} times as much as gpr's kernels and noise allow; "
+            "leave their variances open"
+        )
+    if np.trace(np.linalg.solve(fit.kept, posterior)) > _MOST_LOST * channels:
+        raise InputError(
+            "gpr takes nearly every mode for foreground; "
+            "leave the variances open, or give a smoother foreground kernel"
+        )
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,14 @@ from xska21.numerics.kernels import Covariance, Kernel
 _MOST_STEPS = 200
 _NUDGE = 1e-3
 _LONGEST_STEP = 3.0
-# Log likelihoods, like these, are per spectrum.
-_TOLERANCE = 1e-6
-# Where rounding stops the search sooner, this is the most that may be left to gain.
-_ROUGH_TOLERANCE = 0.05
-# A pull to the middle of each range, which only decides what the data leave open.
-_PULL = 1e-5
+# These are gains in the log likelihood of one spectrum that are foreseen at the maximum. Near it,
+# the curvature is learnt from the slopes, since Fisher's holds only for a perfect model.
+_NEAR = 0.02
+_TOLERANCE = 1e-9
+# The most that may be left where rounding, or the number of steps, ends the search.
+_ROUGH_TOLERANCE = 0.02
+# A pull to the start, which only decides what the data leave open.
+_PULL = 1e-4
 _TRIALS = 7
 
 
@@ -51,7 +53,6 @@ class Search:
         # Linear settings all get the same range, so that one step size suits them.
         self._unit = np.where(self._is_log, 1.0, np.ptp(limits, axis=1) / 8)
         self.low, self.high = limits.T / self._unit
-        self.middle = (self.low + self.high) / 2
         start = np.array([value for term in terms for value in term.start])
         self.start = np.log(start, out=start, where=self._is_log) / self._unit
         self._latest: dict[int, tuple[list[float], Covariance]] = {}
@@ -82,7 +83,7 @@ class Search:
             return -math.inf
 
     def _score(self, point: np.ndarray) -> float:
-        return self.log_likelihood(point) - _PULL * float(((point - self.middle) ** 2).sum()) / 2
+        return self.log_likelihood(point) - _PULL * float(((point - self.start) ** 2).sum()) / 2
 
     def best(self) -> tuple[np.ndarray, bool]:
         """A maximum, and whether it was reached."""
@@ -104,21 +105,22 @@ class Search:
         best, damping = self._score(point), 1e-3
         if not math.isfinite(best):
             raise InputError("the kernels are not positive definite; check any function among them")
+        slope, curvature = self._derivatives(point)
         for _ in range(_MOST_STEPS):
-            slope, curvature = self._derivatives(point)
             hope = slope @ (self._step(point, slope, curvature, 0.0) - point) / 2
-            if hope < _TOLERANCE:
-                return point, True
-            while (
-                score := self._score(trial := self._step(point, slope, curvature, damping))
-            ) <= best:
-                if (damping := 8 * damping) > 1e6:
-                    return point, hope < _ROUGH_TOLERANCE
+            while hope > _TOLERANCE and damping < 1e6:
+                trial = self._step(point, slope, curvature, damping)
+                if (score := self._score(trial)) > best:
+                    break
+                damping = max(8 * damping, _PULL)
+            else:
+                break
             step = trial - point
-            foreseen = step @ (slope - curvature @ step / 2)
-            damping *= 0.2 if score - best > foreseen / 2 else 2.0
-            point, best = trial, score
-        return point, False
+            damping *= 0.2 if 2 * (score - best) > step @ (slope - curvature @ step / 2) else 2.0
+            point, best, before = trial, score, slope
+            slope, fisher = self._derivatives(point)
+            curvature = _updated(curvature, step, before - slope) if hope < _NEAR else fisher
+        return point, hope < _ROUGH_TOLERANCE
 
     def _step(
         self, point: np.ndarray, slope: np.ndarray, curvature: np.ndarray, damping: float
@@ -149,8 +151,18 @@ class Search:
         for index, nudge in enumerate(_NUDGE * np.eye(len(point))):
             up, down = (self.part(point + n, int(self._owner[index])) for n in (nudge, -nudge))
             changes[index] = _difference(whitener, up, down).ravel() / (2 * _NUDGE)
-        slope = changes @ excess.ravel() / 2 - _PULL * (point - self.middle)
+        slope = changes @ excess.ravel() / 2 - _PULL * (point - self.start)
         return slope, changes @ changes.T / 2 + _PULL * np.eye(len(point))
+
+
+def _updated(curvature: np.ndarray, step: np.ndarray, fall: np.ndarray) -> np.ndarray:
+    """The BFGS update for a ``fall`` in slope, with Powell's damping to keep it positive."""
+    foreseen = curvature @ step
+    if step @ fall < 0.2 * step @ foreseen:
+        share = 0.8 * (step @ foreseen) / (step @ (foreseen - fall))
+        fall = share * fall + (1 - share) * foreseen
+    gained = np.outer(fall, fall) / (step @ fall)
+    return curvature + gained - np.outer(foreseen, foreseen) / (step @ foreseen)
 
 
 def _difference(whitener: Whitener, up: Covariance, down: Covariance) -> np.ndarray:

@@ -24,9 +24,9 @@ class Whitener:
         dense, root = covariance.dense, covariance.root
         assert dense is not None
         size = len(dense)
-        dense = np.array(dense.T, order="F")
-        dense[np.diag_indices(size)] *= 1 + _JITTER * size
-        self._lower, failed = lapack.dpotrf(dense, lower=True, overwrite_a=True, clean=False)
+        dense = dense.copy()
+        dense.ravel()[:: size + 1] *= 1 + _JITTER * size
+        self._lower, failed = lapack.dpotrf(dense.T, lower=True, overwrite_a=True, clean=False)
         if failed:
             raise np.linalg.LinAlgError("the covariance is not positive definite")
         if root.shape[1] > size:
@@ -35,9 +35,10 @@ class Whitener:
         self.rank = root.shape[1]
         diagonal = self._lower.diagonal()
         if self.rank:
-            stacked = np.vstack([self._solve(root), np.eye(self.rank)])
+            stacked = np.eye(size + self.rank, self.rank, -size, order="F")
+            stacked[:size] = self._solve(root)
             self._qr = lapack.dgeqrf(stacked, lwork=32 * self.rank, overwrite_a=True)[:2]
-            diagonal = np.r_[diagonal, self._qr[0].diagonal()]
+            diagonal = np.concatenate([diagonal, self._qr[0].diagonal()])
         self.log_determinant = 2 * float(np.log(np.abs(diagonal)).sum())
 
     def _solve(self, columns: np.ndarray) -> np.ndarray:

@@ -8,18 +8,19 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
-from scipy.special import gammaln
 
 from xska21.core.errors import InputError
 from xska21.core.options import Model, Number, Switch, by_name, field_names, require_known
+from xska21.core.units import in_units
 
 #: A number to hold; the least and the most to try; or None, to leave it to the data.
 Setting: TypeAlias = Any
 
 # Half a band of more lengths than this takes too many terms of an RBF's series.
 _LONGEST_SERIES = 10.0
-_LEAST_TERM = 1e-28
-_MATERN = {0.5: [1.0], 1.5: [1.0, 1.0], 2.5: [1 / 3, 1.0, 1.0]}
+_LOG_LEAST_TERM = math.log(1e-26)
+_DEEPEST_DECAY = 80.0
+_ORDERS = (0.5, 1.5, 2.5)
 
 
 def setting(unit: str = "", above: float = 0.0) -> Callable[[Any, str], Setting]:
@@ -60,7 +61,8 @@ class Covariance:
     def __add__(self, other: "Covariance") -> "Covariance":
         parts = [part.dense for part in (self, other) if part.dense is not None]
         dense = sum(parts[1:], parts[0]) if parts else None
-        return Covariance(np.hstack([self.root, other.root]), dense)
+        root = np.concatenate([self.root, other.root], axis=1) if other.root.size else self.root
+        return Covariance(root, dense)
 
     def __mul__(self, other: "Covariance") -> "Covariance":
         root = (self.root[:, :, None] * other.root[:, None]).reshape(len(self.root), -1)
@@ -97,7 +99,8 @@ class Kernel(Model):
         settings = self.settings()
         if free := [name for name, value in settings if not isinstance(value, float)]:
             raise InputError(f"the kernel's {free[0]} is not set; give it a number")
-        return self.at(np.asarray(frequency, float), (value for _, value in settings)).matrix()
+        rising, places = np.unique(in_units(frequency, "Hz", "frequency"), return_inverse=True)
+        return self.at(rising, (value for _, value in settings)).matrix()[np.ix_(places, places)]
 
     def __str__(self) -> str:
         given = ((f, getattr(self, f.name)) for f in dataclasses.fields(self))
@@ -118,7 +121,7 @@ class Kernel(Model):
         return ("variance", None) in self.settings()
 
     def at(self, frequency: np.ndarray, values: Iterator[float]) -> Covariance:
-        """The covariance, with the next of ``values`` in place of each setting."""
+        """At rising ``frequency``, with the next of ``values`` in place of each setting."""
         raise NotImplementedError
 
 
@@ -130,9 +133,10 @@ class _Stationary(Kernel):
     logarithmic: Switch = False
 
     def _positions(self, frequency: np.ndarray, length: float) -> np.ndarray:
+        """In lengths from the middle of the band."""
         middle = _middle(frequency)
         along = middle * np.log(frequency / middle) if self.logarithmic else frequency
-        return (along - (along.min() + along.max()) / 2) / length
+        return (along - (along[0] + along[-1]) / 2) / length
 
 
 @dataclass(frozen=True)
@@ -145,14 +149,17 @@ class RBF(_Stationary):
     def at(self, frequency: np.ndarray, values: Iterator[float]) -> Covariance:
         """The covariance, with the next of ``values`` in place of each setting."""
         variance, x = next(values), self._positions(frequency, next(values))
-        if (half := max(x.max(), 1e-30)) > _LONGEST_SERIES:
-            return Covariance.of(variance * _decay(np.subtract.outer(x, x) ** 2 / 2))
+        if (half := max(float(x[-1]), 1e-30)) > _LONGEST_SERIES:
+            return Covariance.of(_decayed(variance, (x[:, None] - x) ** 2 / 2))
         # exp(−(x − y)² / 2) = exp(−x² / 2) exp(−y² / 2) Σ (xy)ⁿ / n!
-        order = np.arange(1.0, half**2 + 12 * half + 24)
-        size = 2 * order * math.log(half) - gammaln(order + 1) - half**2
-        order = order[(size > math.log(_LEAST_TERM)) | (order < half**2)]
-        steps = np.column_stack([np.exp(-(x**2) / 2), x[:, None] / np.sqrt(order)])
-        return Covariance(math.sqrt(variance) * steps.cumprod(axis=1))
+        order, size = 0, -(half**2)
+        while order < half**2 or size > _LOG_LEAST_TERM:
+            order += 1
+            size += math.log(half**2 / order)
+        steps = np.empty((order + 1, len(x)))
+        steps[0] = math.sqrt(variance) * np.exp(-0.5 * x * x)
+        np.divide(x, np.sqrt(np.arange(1, order + 1))[:, None], out=steps[1:])
+        return Covariance(steps.cumprod(axis=0).T)
 
 
 @dataclass(frozen=True)
@@ -163,16 +170,18 @@ class Matern(_Stationary):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not isinstance(self.order, float) or self.order not in _MATERN:
+        if not isinstance(self.order, float) or self.order not in _ORDERS:
             raise InputError(f"a Matern kernel's order is 0.5, 1.5 or 2.5, not {self.order!r}")
 
     def at(self, frequency: np.ndarray, values: Iterator[float]) -> Covariance:
         """The covariance, with the next of ``values`` in place of each setting."""
         variance, x = next(values), self._positions(frequency, next(values))
         x *= math.sqrt(2 * self.order)
-        lag = np.abs(np.subtract.outer(x, x))
-        factor = np.polyval(_MATERN[self.order], lag) if self.order > 1 else 1.0
-        return Covariance.of(variance * factor * _decay(lag))
+        lag = np.abs(x[:, None] - x)
+        matrix = _decayed(variance, lag)
+        if self.order > 1:
+            matrix *= 1 + (lag if self.order < 2 else lag + lag**2 / 3)
+        return Covariance.of(matrix)
 
 
 @dataclass(frozen=True)
@@ -333,9 +342,11 @@ def _from_syntax(node: ast.expr) -> Kernel:
 
 
 def _middle(frequency: np.ndarray) -> float:
-    return math.sqrt(frequency.min() * frequency.max())
+    return math.sqrt(frequency[0] * frequency[-1])
 
 
-def _decay(exponent: np.ndarray) -> np.ndarray:
-    """exp(−exponent), kept clear of subnormal numbers, whose arithmetic is slow."""
-    return np.exp(-np.minimum(exponent, 80.0))
+def _decayed(variance: float, exponent: np.ndarray) -> np.ndarray:
+    """``variance`` × exp(−exponent), kept clear of subnormal numbers, whose arithmetic is slow."""
+    if exponent[0, -1] > _DEEPEST_DECAY:
+        exponent = np.minimum(exponent, _DEEPEST_DECAY)
+    return np.exp(math.log(variance) - exponent)

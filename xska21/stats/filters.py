@@ -67,8 +67,8 @@ class Filter:
         rows, noise = np.searchsorted(frequency, fit.frequency.values), np.ones(len(frequency))
         noise[rows] = 1 / np.where(weight > 0, weight, 1.0)
         modes = Modes.of(prior, posterior)
-        count = min((modes.lost > _LEAST_LOSS).sum(), 3 * (modes.lost > 0.5).sum() // 2 + 2)
-        count = int(min(count, np.count_nonzero(weight) // 2))
+        bright, touched = (int((modes.lost > share).sum()) for share in (0.5, _LEAST_LOSS))
+        count = min(touched, 3 * bright // 2 + 2, int((weight > 0).sum()) // 2)
         basis = modes.basis(count, weight, rows)
         tainted = SpectralModel(np.zeros(len(rows)), basis, weight)
         clear = np.eye(len(rows)) - basis @ tainted.dual
