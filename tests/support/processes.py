@@ -9,7 +9,7 @@ from astropy.cosmology import Planck18
 import xska21 as xs
 from tests.support import skies
 
-#: The noise of each split is about half to 0.7 of the signal's rms.
+#: The noise of each split is 0.25 to 0.6 of the signal's rms.
 SURVEYS = {
     "200 MHz": {"band": (900e6, 1100e6), "channels": 80, "hours": 2000, "pixel_size": 0.45},
     "53 MHz": {"channels": 64, "hours": 3000, "pixel_size": 0.45},
