@@ -98,6 +98,8 @@ CALLS = {
     "detect-galaxies": lambda ds: detection(
         cleaned(ds), galaxies_of(ds), method="jackknife", n_patches=7
     ),
+    "restored": lambda ds: ds.ska.clean("gpr").ska.pspec(bins=3),
+    "windows": lambda ds: cleaned(ds).ska.window_functions(bins=2, n_mocks=2),
     "through": lambda ds: ds.ska.transfer_function("radial", through=chain, n_mocks=2, bins=2),
     "null-difference": lambda ds: splits(ds).ska.null_test(kind="radial", bins=1, n_mocks=5),
     "null-shuffled": lambda ds: cleaned(ds).ska.null_test(

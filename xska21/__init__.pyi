@@ -3,6 +3,7 @@ from . import instrument as instrument
 from . import rfi as rfi
 from . import simulate as simulate
 from . import sky as sky
+from . import stats as stats
 from .core.constructors import box as box
 from .core.constructors import cube as cube
 from .core.constructors import scan as scan
@@ -34,3 +35,4 @@ from .validation.amplitude import fit_amplitude as fit_amplitude
 from .validation.covariance import covariance as covariance
 from .validation.nulls import null_test as null_test
 from .validation.transfer import transfer_function as transfer_function
+from .validation.windows import window_functions as window_functions

@@ -38,6 +38,7 @@ class Accessor:
     subtract_foregrounds = _Forward()
     to_cylindrical = _Forward()
     transfer_function = _Forward()
+    window_functions = _Forward()
     covariance = _Forward()
     predict = _Forward()
     fit_amplitude = _Forward()

@@ -100,6 +100,26 @@ class Cone:
                 total += tables * np.prod(pairs(sizes), axis=1)[:, None, None]
         return list(total)
 
+    def draw(self, table: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A field of waves with random phases, whose power is exactly ``table``."""
+        modes = self.modes
+        kx, ky, kz = (
+            np.abs(np.arange(size) - size // 2) * 2 * np.pi / length
+            for size, length in zip(modes.shape, self._period, strict=True)
+        )
+        ring = np.searchsorted(modes.k_perp, np.hypot.outer(kx, ky) * (1 - 1e-9))
+        power = table.reshape(len(modes.k_perp), -1)[
+            :, np.searchsorted(modes.k_par, kz * (1 - 1e-9))
+        ]
+        turns = rng.random(modes.shape)
+        waves = np.exp(2j * np.pi * (turns - turns[::-1, ::-1, ::-1]))
+        waves = (waves * np.sqrt(power[ring] / modes.volume)).astype(np.complex64)
+        with self._operators() as operators:
+            layers = [op.u2nu(forward=False, grid=waves).real for op in operators]
+        layers = [layer.reshape(-1, len(self._directions)) for layer in layers]
+        each = zip(layers, self._layers, strict=True)
+        return np.vstack([layer if to is None else to.T @ layer for layer, (_, to) in each])
+
     def _tables(self, transform: np.ndarray, count: int) -> np.ndarray:
         middle = transform.shape[2] // 2
         ahead = np.fft.ifftshift(transform[:, :, middle:], axes=(0, 1))[None]

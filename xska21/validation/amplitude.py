@@ -20,6 +20,7 @@ from xska21.validation.wishart import Goodness, amplitude
 _UNFIT = {
     ("noise", "included"): "still holds its noise; cross splits, or give pspec noise=",
     ("signal_loss", "uncorrected"): "has lost signal to cleaning; give pspec transfer=",
+    ("signal_loss", "partly corrected"): "has lost signal to a chain; give pspec transfer=",
 }
 
 
@@ -78,8 +79,11 @@ def fit_amplitude(
 
 
 def _require_fit(spectrum: xr.Dataset, model: Any, covariance: Any) -> None:
+    is_modelled = getattr(model, "attrs", {}).get("signal_loss") == "modelled"
+    if is_modelled and "correction" in spectrum.attrs:
+        raise InputError("the loss is both corrected and in the model; give pspec transfer=False")
     for (name, state), fault in _UNFIT.items():
-        if spectrum.attrs.get(name) == state:
+        if spectrum.attrs.get(name) == state and not (is_modelled and name == "signal_loss"):
             raise InputError(f"the spectrum {fault}")
     for name, other, kind, maker in (
         ("model", model, "spectrum", "predict"),

@@ -18,10 +18,12 @@ from xska21.core.units import label, whole_number
 from xska21.core.verb import verb
 from xska21.geometry.bands import monopole_of
 from xska21.stats.errors import sky_patches
+from xska21.stats.filters import recorded_filters
 from xska21.stats.loss import cleaning_choices, corrected, on_bins, require_suitable
 from xska21.stats.pairing import Pairing
 from xska21.stats.plan import Plan, SpectrumKind
 from xska21.stats.power import spectrum_unit
+from xska21.stats.restoration import Restoration
 from xska21.stats.setup import Setup
 from xska21.stats.spectrometer import Spectrometer
 from xska21.validation.bench import Chain
@@ -43,7 +45,7 @@ def covariance(
     signal: Any = None,
     noise: Any = "weight",
     cross: Any = None,
-    transfer: xr.Dataset | None = None,
+    transfer: xr.Dataset | Literal[False] | None = None,
     through: Chain | None = None,
     **options: Any,
 ) -> xr.Dataset:
@@ -78,6 +80,8 @@ def covariance(
     result, sizes, plan = experiment.result, experiment.sizes, experiment.plan
     option, count = ("n_mocks", n_mocks) if method == "mocks" else ("n_patches", n_patches)
     require_enough(count := whole_number(count, option, least=1), math.prod(sizes.values()), option)
+    filters = recorded_filters([result]) if transfer is None else []
+    transfer = None if transfer is False else transfer
     if transfer is not None:
         require_suitable(transfer, result, experiment.setup.record())
         transfer = on_bins(transfer, "transfer", sizes, plan.coords())
@@ -85,12 +89,13 @@ def covariance(
     if method == "mocks":
         mocks = mock_maker(experiment, signal, noise, cube.frequency.values.argsort())
         keys = [(whole_number(seed, "seed", least=0), "covariance", n) for n in range(count)]
-        samples = solve_each(_mock_spectra, keys, mocks)
+        samples = solve_each(_mock_spectra, keys, mocks, solve(_gauge, mocks, *filters))
     else:
-        samples = _jackknife(experiment, count)
+        samples = _jackknife(experiment, count, filters)
     solution = solve(_summarise, len(plan.shells), transfer, cleaning_choices(result), *samples)
     ds = _labelled(experiment, solution, method == "mocks")
-    return ds.assign_attrs(method=method, n_samples=count, corrected=int(transfer is not None))
+    is_corrected = transfer is not None or bool(filters)
+    return ds.assign_attrs(method=method, n_samples=count, corrected=int(is_corrected))
 
 
 def _labelled(experiment: Experiment, solution: Solution, has_null: bool) -> xr.Dataset:
@@ -115,7 +120,16 @@ def _labelled(experiment: Experiment, solution: Solution, has_null: bool) -> xr.
     )
 
 
-def _mock_spectra(key: tuple[int, str, int], mocks: Mocks) -> np.ndarray:
+def _gauge(mocks: Mocks, *filters: xr.Dataset) -> Spectrometer | Restoration:
+    bench = mocks.bench
+    if not filters:
+        return bench.meter
+    return Restoration(bench.meter, bench.pairing, bench.pairing.fields(bench.result), filters)
+
+
+def _mock_spectra(
+    key: tuple[int, str, int], mocks: Mocks, gauge: Spectrometer | Restoration
+) -> np.ndarray:
     """The spectrum of a mock, and one that has no signal to find.
 
     For galaxies, that is the data themselves against the mock catalogue.
@@ -123,15 +137,22 @@ def _mock_spectra(key: tuple[int, str, int], mocks: Mocks) -> np.ndarray:
     meter, galaxies = mocks.bench.meter, mocks.galaxies(key)
     empty = meter.values[:1] if galaxies else mocks.analysed(key, with_signal=False)
     full = mocks.analysed(key, with_signal=True)
-    return np.array([meter.power([*fields, *galaxies]) for fields in (full, empty)])
+    return np.array([gauge.power([*fields, *galaxies]) for fields in (full, empty)])
 
 
 class _Patches:
     """The data's fields, from which any one patch of sky can be left out."""
 
     def __init__(
-        self, setup: Setup, plan: Plan | None, pairing: Pairing, count: int, cube: xr.Dataset
+        self,
+        setup: Setup,
+        plan: Plan | None,
+        pairing: Pairing,
+        count: int,
+        cube: xr.Dataset,
+        *filters: xr.Dataset,
     ) -> None:
+        self._pairing, self._filters = pairing, filters
         self._setup, self._plan, self._fields = setup, plan or setup.plan(), pairing.fields(cube)
         self._pairs = pairing.pairs(len(self._fields))
         whole = Spectrometer(setup, self._plan, self._fields, self._pairs)
@@ -149,13 +170,20 @@ class _Patches:
             f.assign(FLAG=f.FLAG.variable | flag if "FLAG" in f else flag) for f in self._fields
         ]
         meter = Spectrometer(self._setup, self._plan, fields, self._pairs)
-        return meter.power(meter.values)[None]
+        gauge = Restoration(meter, self._pairing, fields, self._filters) if self._filters else meter
+        return gauge.power(meter.values)[None]
 
 
-def _jackknife(experiment: Experiment, count: int) -> list[Solution]:
+def _jackknife(experiment: Experiment, count: int, filters: list[xr.Dataset]) -> list[Solution]:
     data, setup = measured(experiment.result), experiment.setup
     patches = solve(
-        _Patches, setup, setup.shared(experiment.plan, data), experiment.pairing, count, data
+        _Patches,
+        setup,
+        setup.shared(experiment.plan, data),
+        experiment.pairing,
+        count,
+        data,
+        *filters,
     )
     return solve_each(_without, range(count), patches)
 
