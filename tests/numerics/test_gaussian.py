@@ -8,7 +8,7 @@ from scipy.special import gamma, kv
 from scipy.stats import multivariate_normal
 
 import xska21 as xs
-from xska21.foregrounds import RBF, Custom, Exponential, Matern, PowerLaw
+from xska21.foregrounds import RBF, Custom, Exponential, Matern, SpectralIndex
 from xska21.numerics.evidence import Search, Term
 from xska21.numerics.gaussian import Modes, Whitener, posterior_covariance
 from xska21.numerics.kernels import Covariance, as_kernel, as_text
@@ -34,7 +34,7 @@ def test_kernels_add_and_multiply_at_frequencies_in_any_order():
     def wave(a, b):
         return np.cos((a - b) / 2e7)
 
-    smooth = PowerLaw(variance=2, index=-2) * RBF(length=1e8, logarithmic=True)
+    smooth = SpectralIndex(variance=2, index=-2) * RBF(length=1e8, logarithmic=True)
     kernel = (smooth + Exponential(variance=1, length=1e7)) * (smooth + Custom(wave, variance=5))
     middle = np.sqrt(NU[0] * NU[-1])
     log = np.log(NU / middle)
@@ -45,8 +45,10 @@ def test_kernels_add_and_multiply_at_frequencies_in_any_order():
 
 
 def test_kernels_survive_as_text():
-    kernel = (RBF(length=("5 MHz", "1 GHz")) + Matern(2.5)) * PowerLaw(index=-2.7) + Exponential()
-    text = "(rbf(length=('5 MHz', 1e9)) + matern(2.5)) * PowerLaw(index=-2.7) + exponential"
+    kernel = (RBF(length=("5 MHz", "1 GHz")) + Matern(2.5)) * SpectralIndex(
+        index=-2.7
+    ) + Exponential()
+    text = "(rbf(length=('5 MHz', 1e9)) + matern(2.5)) * SpectralIndex(index=-2.7) + exponential"
     assert as_kernel(text) == kernel == as_kernel(as_text(kernel))
     assert isinstance(as_text(kernel), str)
     assert not isinstance(as_text(np.minimum + RBF()), str)

@@ -95,7 +95,7 @@ def test_a_simulated_survey_is_recovered_whatever_the_signal_kernel():
     data, truth = processes.survey("200 MHz", 0)
     modes = processes.radial_modes(truth)
     found = []
-    for signal in ("PowerLaw() * Matern()", "exponential(length='1 MHz')"):
+    for signal in ("SpectralIndex() * Matern()", "exponential(length='1 MHz')"):
         cleaned = data.isel(split=[0]).ska.clean("gpr", signal=signal)
         found.append(processes.spectra(cleaned, truth, "radial", bins=modes))
         np.testing.assert_allclose(found[-1].found, found[-1].true, rtol=0.2)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import count
-from operator import add
+from operator import attrgetter
 from types import SimpleNamespace
 from typing import Annotated, Any
 
@@ -15,28 +15,21 @@ from xska21.core.block import Block
 from xska21.core.errors import InputError
 from xska21.core.graph import part_of, solve
 from xska21.core.options import Model
-from xska21.core.spectra import map_spectra, reduce_spectra
+from xska21.core.spectra import map_spectra
 from xska21.core.threads import shares
 from xska21.core.units import label, unit_of
 from xska21.foregrounds.gram import Gram, gram_of
 from xska21.foregrounds.method import METHODS
-from xska21.foregrounds.moments import (
-    Moments,
-    accumulate_moments,
-    mean_spectrum,
-    pilot_with_basis,
-)
+from xska21.foregrounds.mixture import kept_values, with_own_mean
 from xska21.foregrounds.processes import FEWEST_CHANNELS, fit_processes
 from xska21.numerics.gaussian import Modes
 from xska21.numerics.kernels import Variance, as_kernel, as_text
-from xska21.numerics.lowrank import SampleFit
 from xska21.numerics.primitives import project, subtract
 from xska21.numerics.projection import SpectraFit, SpectralModel, fit_spectra
-from xska21.numerics.sampling import sample_spectra
 
 Kernels = Annotated[Any, lambda given, _: as_text(as_kernel(given))]
 
-_SMOOTH = "PowerLaw() * RBF(logarithmic=True)"
+_SMOOTH = "SpectralIndex() * RBF(logarithmic=True)"
 _MOST_CHANNELS = 4096
 # A mode that loses less than this share is left as it is.
 _LEAST_LOSS = 1e-6
@@ -65,7 +58,7 @@ class GPR(Model):
     """
 
     foreground: Kernels = f"{_SMOOTH} + {_SMOOTH}"
-    signal: Kernels = "PowerLaw() * Matern()"
+    signal: Kernels = "SpectralIndex() * Matern()"
     noise: Variance = None
 
     def fit(self, cube: xr.Dataset) -> xr.Dataset:
@@ -131,10 +124,7 @@ class GPR(Model):
 
     def adapt(self, cube: xr.Dataset, fit: xr.Dataset) -> xr.Dataset:
         """``fit`` with the mean spectrum of ``cube``, which makes it a linear filter."""
-        pilot = solve(_pilot, sample_spectra(cube), solve(_Filter.of, fit))
-        centred = solve(_centred, reduce_spectra(cube, accumulate_moments, add, pilot), pilot)
-        mean = part_of(centred, "mean", fit.frequency.shape, cube.SKY.data)
-        return fit.assign(mean_spectrum=("frequency", mean, {"units": label(unit_of(cube.SKY))}))
+        return with_own_mean(cube, fit, solve(attrgetter("bright"), solve(_Filter.of, fit)))
 
     def separate(self, cube: xr.Dataset, fit: xr.Dataset) -> xr.Dataset:
         """``cube`` with the posterior mean of the foregrounds moved to ``FOREGROUND``."""
@@ -159,14 +149,6 @@ class _Filter:
         bright = lost[lost > 0.5]
         model = SpectralModel(mean, modes.basis(len(bright), weight, rows), weight, 1 / bright - 1)
         return cls(shapes, (duals * lost).T.copy(), model)
-
-
-def _pilot(sample: Block, found: _Filter) -> SampleFit:
-    return pilot_with_basis(sample, found.bright)
-
-
-def _centred(moments: Moments, pilot: SampleFit) -> SimpleNamespace:
-    return SimpleNamespace(mean=mean_spectrum(moments, pilot))
 
 
 def _separate(block: Block, found: _Filter, residual: Array, foreground: Array) -> None:
@@ -194,9 +176,7 @@ def _amplitudes(block: Block, found: _Filter) -> tuple[Array, Array]:
     )
     amplitudes = beside(found.gains, rest) @ rest
     amplitudes += beside(found.gains @ model.basis, rest) @ fit.amplitudes
-    if fit.good is None:
-        return amplitudes, None
-    return amplitudes, fit.good & (fit.good.sum(axis=0, dtype=np.int32) > model.rank)
+    return amplitudes, kept_values(fit, model)
 
 
 def _trust(fit: SpectraFit, model: SpectralModel) -> Array:

@@ -11,7 +11,7 @@ from xska21.core.backend import to_host
 from xska21.core.block import Block
 from xska21.core.graph import Solution, solve
 from xska21.core.spectra import reduce_spectra
-from xska21.foregrounds.moments import Moments, _moments, _trusted_root_weight, mean_spectrum
+from xska21.foregrounds.moments import Moments, mean_spectrum, moments_of, trusted_root_weight
 from xska21.numerics.lowrank import SampleFit, fit_low_rank
 from xska21.numerics.projection import fit_spectra
 from xska21.numerics.sampling import sample_spectra
@@ -62,10 +62,10 @@ class _Sums:
 
 def _accumulate(block: Block, pilot: SampleFit) -> _Sums:
     fit = fit_spectra(block, pilot.model)
-    moments = _moments(block, pilot, fit)
+    moments = moments_of(block, pilot, fit)
     if fit.good is None:
         return _Sums(moments, float(moments.ss[-1, -1]))
-    gain = fit.good if block.weight is None else _trusted_root_weight(fit, pilot)
+    gain = fit.good if block.weight is None else trusted_root_weight(fit, pilot)
     gain = gain.astype(np.float32)
     return _Sums(moments, to_host(gain @ gain.T).astype(np.float64))
 

@@ -136,9 +136,9 @@ def model_of(fit: xr.Dataset) -> SpectralModel:
     return SpectralModel(np.ascontiguousarray(mean), basis, weight)
 
 
-def with_own_mean(cube: xr.Dataset, fit: xr.Dataset) -> xr.Dataset:
-    """``fit`` with the mean spectrum of ``cube``, which makes it a linear filter."""
-    pilot = solve(pilot_with_basis, sample_spectra(cube), solve(model_of, fit))
+def with_own_mean(cube: xr.Dataset, fit: xr.Dataset, model: Solution) -> xr.Dataset:
+    """``fit`` with the mean spectrum of ``cube``, whose gaps the `SpectralModel` fills."""
+    pilot = solve(pilot_with_basis, sample_spectra(cube), model)
     moments = reduce_spectra(cube, accumulate_moments, add, pilot)
     mean = part_of(solve(_centred, moments, pilot), "mean", fit.frequency.shape, cube.SKY.data)
     return fit.assign(mean_spectrum=("frequency", mean, {"units": label(unit_of(cube.SKY))}))
@@ -169,7 +169,7 @@ class Mixture(ABC):
 
     def adapt(self, cube: xr.Dataset, fit: xr.Dataset) -> xr.Dataset:
         """``fit`` with the mean spectrum of ``cube``, which makes it a linear filter."""
-        return with_own_mean(cube, fit)
+        return with_own_mean(cube, fit, solve(model_of, fit))
 
     def separate(self, cube: xr.Dataset, fit: xr.Dataset) -> xr.Dataset:
         """``cube`` with the fitted spectra moved from ``SKY`` to ``FOREGROUND``."""

@@ -50,7 +50,7 @@ class Moments:
 
 def accumulate_moments(block: Block, pilot: SampleFit) -> Moments:
     """The `Moments` of one block, with residuals in units of the pilot's floor."""
-    return _moments(block, pilot, fit_spectra(block, pilot.model))
+    return moments_of(block, pilot, fit_spectra(block, pilot.model))
 
 
 def accumulate_if_complete(block: Block, pilot: SampleFit) -> Moments:
@@ -65,10 +65,11 @@ def accumulate_if_complete(block: Block, pilot: SampleFit) -> Moments:
         project(dual, block.values[few]) - beside(dual @ model.mean[few], block.values)[:, None]
     )
     with np.errstate(invalid="ignore"):
-        return _moments(block, pilot, SpectraFit(amplitudes))
+        return moments_of(block, pilot, SpectraFit(amplitudes))
 
 
-def _moments(block: Block, pilot: SampleFit, fit: SpectraFit) -> Moments:
+def moments_of(block: Block, pilot: SampleFit, fit: SpectraFit) -> Moments:
+    """The `Moments` of a block whose spectra have been fitted."""
     xp = namespace(block.values)
     sources = xp.vstack([fit.amplitudes / _unit(pilot), xp.ones((1, block.values.shape[1]))])
     gain, coverage = fit.good, np.full(len(block.values), float(sources.shape[1]))
@@ -78,7 +79,7 @@ def _moments(block: Block, pilot: SampleFit, fit: SpectraFit) -> Moments:
     elif fit.good is not None:
         root = xp.sqrt(fit.pixel_weight / pilot.pixel_weight) * fit.good.any(axis=0)
         sources *= root
-        gain = _trusted_root_weight(fit, pilot)
+        gain = trusted_root_weight(fit, pilot)
         coverage = to_host(gain @ root)
     size = len(block.values)
     for dtype in (np.float32, np.float64):
@@ -95,7 +96,7 @@ def _unit(pilot: SampleFit) -> float:
     return pilot.floor or 1.0
 
 
-def _trusted_root_weight(fit: SpectraFit, pilot: SampleFit) -> Array:
+def trusted_root_weight(fit: SpectraFit, pilot: SampleFit) -> Array:
     """The root of its pixel's weight for each value, or less if its own is under half the usual."""
     xp, profile = namespace(fit.weight), pilot.model.channel_weight
     doubled = 2 / np.where(profile > 0, profile, 1.0)

@@ -192,7 +192,7 @@ class Exponential(Matern):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PowerLaw(Kernel):
+class SpectralIndex(Kernel):
     """``variance`` × (ν₁ν₂ / ν₀²) to the power ``index``, ν₀ being the band's geometric middle.
 
     Alone it is one spectral shape. As a factor, it lets another kernel's rms follow a power law.
@@ -294,7 +294,7 @@ class Product(Kernel):
         return self.first.at(frequency, values) * self.second.at(frequency, values)
 
 
-_NAMED = {cls.__name__.lower(): cls for cls in (RBF, Matern, Exponential, PowerLaw)}
+_NAMED = {cls.__name__.lower(): cls for cls in (RBF, Matern, Exponential, SpectralIndex)}
 
 
 def as_kernel(given: Any) -> Kernel:

@@ -59,7 +59,11 @@ def maps_spectrum(
     window = beam_window(plan, fields, once=bool(pairing.galaxies)).mean(axis=0)
     spectrum["beam_window"] = ("ell", beside(window, like), {"units": "1"})
     state = contents(
-        fields, crossed=not pairing.is_auto, less_noise=known is not None, corrected=False
+        fields,
+        crossed=not pairing.is_auto,
+        less_noise=known is not None,
+        transfer=False,
+        restored=False,
     )
     spectrum.power.attrs["long_name"] = state["contents"]
     low, high = fields[0].frequency.values[[0, -1]].tolist()
