@@ -100,6 +100,17 @@ def test_a_list_is_a_chain():
     np.testing.assert_allclose(cube.ska.clean(like=chained).SKY, chained.SKY, atol=1e-5)
 
 
+def test_the_loss_to_pca_then_gpr_then_the_wedge_is_corrected(tmp_path):
+    frequency, bright, signal = skies.bright_sky(5, (64, 24, 24))
+    chain = [xs.foregrounds.PCA(n_modes=1), "gpr", xs.foregrounds.Wedge(angle=2)]
+    cleaned = skies.as_cube(bright + signal, frequency).ska.clean(chain)
+    cleaned = xs.open(cleaned.ska.save(tmp_path / "x.zarr")).compute()
+    loss = cleaned.ska.transfer_function("radial", n_mocks=3, bins=3, signal=lambda k: 1e-5 + 0 * k)
+    found = cleaned.ska.pspec("radial", bins=3, transfer=loss).power
+    wanted = skies.as_cube(signal, frequency).ska.pspec("radial", bins=3).power
+    np.testing.assert_allclose(found[1:], wanted[1:], rtol=0.05)
+
+
 @pytest.mark.parametrize(
     ("method", "options", "message"),
     [

@@ -97,13 +97,13 @@ def pspec(
     sizes, coords = plan.sizes(len(order)), plan.coords()
     unit = spectrum_unit(plan, pairing, fields)
     known = None if noise is None else known_noise(noise, ds, plan, unit, order)
+    filters = recorded_filters(fields) if transfer is None else []
+    transfer = None if transfer is False else transfer
     if kind == "maps":
         return maps_spectrum(setup, plan, pairing, fields, unit, known, transfer)
     if isinstance(known, xr.Dataset):
         known = on_bins(known, "noise", sizes, coords)
     cleaned = next((field for field in fields if "cleaning" in field.attrs), ds)
-    filters = recorded_filters(fields) if transfer is None else []
-    transfer = None if transfer is False else transfer
     if transfer is not None:
         require_suitable(transfer, cleaned, setup.record())
         transfer = on_bins(transfer, "transfer", sizes, coords)
