@@ -81,7 +81,8 @@ def _gram(sums: _Sums, pilot: SampleFit, sample: Block) -> Gram:
     joint = np.block([[rr, rs], [rs.T, moments.ss / total]])
     joint = joint[:-1, :-1] - np.outer(joint[-1, :-1], joint[-1, :-1])
     shapes = np.hstack([np.diag(weight[live] ** -0.5), pilot.model.basis[live]])
-    root = np.linalg.qr(((pilot.floor or 1.0) * shapes @ _root(joint)).T, mode="r").T
+    wide = (pilot.floor or 1.0) * shapes @ _root(joint)
+    root = np.transpose(np.linalg.qr(wide.T, mode="r"))
     empty = _empty_modes(sample.values[live] * sample.weight[live], weight[live])
     rank = min(len(live) - empty.shape[1], pilot.pixels - 1)
     return Gram(mean_spectrum(moments, pilot), weight, root, empty, rank)

@@ -161,7 +161,8 @@ def _bright_terms(sample: Block, x: np.ndarray, most: int, logarithmic: bool) ->
     target = np.log(shape) if logarithmic else sample.values / shape
     basis = _Choice(x, min(most + 3, len(x) - 1), logarithmic).basis
     system = np.dstack([np.broadcast_to(basis, (target.shape[1], *basis.shape)), target.T])
-    triangle = np.linalg.qr(system * (np.sqrt(sample.weight) * shape).T[:, :, None], "r")
+    system *= (np.sqrt(sample.weight) * shape).T[:, :, None]
+    triangle = np.asarray(np.linalg.qr(system, "r"))
     taken = (triangle[:, : basis.shape[1], -1] ** 2).sum(axis=0)
     # A term may be faint by chance before a bright one.
     return max(1, count_bright_modes(np.maximum.accumulate(taken[::-1])[::-1], most))

@@ -30,7 +30,7 @@ class Whitener:
         if failed:
             raise np.linalg.LinAlgError("the covariance is not positive definite")
         if root.shape[1] > size:
-            root = np.linalg.qr(root.T, mode="r").T
+            root = np.transpose(np.linalg.qr(root.T, mode="r"))
         #: The root's amplitudes are a ridge regression, which a QR decomposition solves.
         self.rank = root.shape[1]
         diagonal = self._lower.diagonal()

@@ -183,7 +183,7 @@ def _cells_in(field: Field, nside: int) -> np.ndarray:
 
 
 def _map_around(field: Field, step: float) -> dict[str, xr.Variable]:
-    projection = coordinates.equal_area_projection(np.mean(field.ra) % 360, np.mean(field.dec))
+    projection = coordinates.equal_area_projection(sum(field.ra) / 2 % 360, sum(field.dec) / 2)
     unit = FlatGrid(
         xr.Dataset(coords=coordinates.flat_coords(np.arange(2), np.arange(2), projection))
     )
