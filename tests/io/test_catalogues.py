@@ -87,7 +87,7 @@ def test_a_catalogue_survives_files(tmp_path, extension):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CSV.replace(",", ";"), "no column is the ra, among 'Name;RA;Dec;Z'"),
+        (CSV.replace(",", ";").replace(".", ","), "RA must hold decimal numbers.*10,5"),
         (CSV.replace("Name", "redshift"), "redshift and Z could each be the redshift"),
         (CSV.replace("10.5", "00:42:00"), "RA must hold decimal numbers.*00:42:00"),
         (CSV.replace("10.5", '"10,5"'), "RA must hold decimal numbers"),
@@ -101,3 +101,11 @@ def test_an_ambiguous_file_names_its_fault(tmp_path, text, message):
     (tmp_path / "g.csv").write_text(text)
     with pytest.raises(xs.InputError, match=message):
         xs.catalogue(tmp_path / "g.csv")
+
+
+@pytest.mark.parametrize("separator", [";", "\t"])
+def test_other_separators_give_the_same_galaxies(tmp_path, separator):
+    (tmp_path / "g.csv").write_text("# a comment, first\n" + CSV.replace(",", separator))
+    found = xs.catalogue(tmp_path / "g.csv")
+    assert found.dec.values.tolist() == [-5, 6.5, 7]
+    assert found.redshift.values.tolist() == [0.4, 0.5, 0.6]

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -108,10 +109,11 @@ def _loaded(table: Any) -> Any:
     try:
         if ".csv" not in map(str.lower, path.suffixes):
             return Table.read(path)
-        options: dict[str, Any] = {"comment": "#", "skipinitialspace": True, "index_col": False}
+        read = partial(pd.read_csv, path, encoding="utf-8-sig", comment="#", index_col=False)
+        separator = max(",;\t", key=read(sep="\0", nrows=0).columns[0].count)
         # pandas would only warn of a row with too many values, and drop the last of them.
         with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-            return pd.read_csv(path, encoding="utf-8-sig", **options)
+            return read(sep=separator, skipinitialspace=True)
     except pd.errors.ParserWarning:
         raise InputError(f"{path} has more values than headings; use decimal points") from None
     except (OSError, ValueError, IORegistryError) as error:
@@ -141,7 +143,7 @@ def _column(table: Any, name: str, label: str | None) -> Any:
         fault = f"{' and '.join(map(str, matches))} could each be" if matches else "no column is"
         raise InputError(
             f"{fault} the {label or name}, among {', '.join(map(repr, labels[:40]))}; give "
-            f"{name}= as its name, and separate the columns of a CSV file with commas"
+            f"{name}= as its name, and put the headings of a CSV file in its first row"
         )
     column = table[matches[0]]
     column = column.to_numpy() if isinstance(column, pd.Series) else column
