@@ -1,9 +1,12 @@
+from . import calibration as calibration
 from . import foregrounds as foregrounds
 from . import instrument as instrument
+from . import mapmaking as mapmaking
 from . import rfi as rfi
 from . import simulate as simulate
 from . import sky as sky
 from . import stats as stats
+from .calibration.calibrating import calibrate as calibrate
 from .core.constructors import box as box
 from .core.constructors import cube as cube
 from .core.constructors import scan as scan
@@ -18,9 +21,14 @@ from .io.catalogues import catalogue as catalogue
 from .io.opening import open as open
 from .io.saving import save as save
 from .io.scratch import restripe as restripe
+from .mapmaking.mapping import make_map as make_map
+from .mapmaking.noise import fit_noise as fit_noise
+from .mapmaking.noise import noise_spectrum as noise_spectrum
 from .pipeline.scoreboard import compare as compare
 from .plotting.dispatch import plot as plot
 from .rfi.flagging import flag as flag
+from .rfi.inpainting import inpaint as inpaint
+from .rfi.occupancy import occupancy as occupancy
 from .simulate.observing import observe as observe
 from .stats.conversion import convert as convert
 from .stats.galaxies import overdensity as overdensity

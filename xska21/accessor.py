@@ -30,6 +30,12 @@ class Accessor:
 
     observe = _Forward()
     flag = _Forward()
+    occupancy = _Forward()
+    inpaint = _Forward()
+    calibrate = _Forward()
+    noise_spectrum = _Forward()
+    fit_noise = _Forward()
+    make_map = _Forward()
     smooth = _Forward()
     clean = _Forward()
     sources = _Forward()

@@ -106,6 +106,8 @@ def scan(
     frequency: Any,
     ra: Any,
     dec: Any,
+    noise_diode: Any = None,
+    beam_fwhm: Any = None,
     units: str | None = None,
     weight: Array | None = None,
     flag: Array | None = None,
@@ -114,13 +116,18 @@ def scan(
     """Time-ordered data: ``(time, frequency)`` for one dish, or ``(time, dish, frequency)``.
 
     ``time`` is in seconds. ``ra`` and ``dec`` are in degrees, for each time or for each time and
-    dish. The other options are those of `cube`.
+    dish. ``noise_diode`` is True at the times when it fires. The other options are those of `cube`.
     """
     data, unit = _bare(data, units)
     if data.ndim not in (2, 3):
         raise InputError("a scan needs (time, frequency) or (time, dish, frequency) data")
     dims = LAYOUTS["scan"][1] if data.ndim == 3 else ("time", "frequency")
-    coords = coordinates.channel_coords(frequency, data.shape[-1]) | cosmology_coords(cosmology)
+    coords = coordinates.channel_coords(frequency, data.shape[-1], beam_fwhm)
+    coords |= cosmology_coords(cosmology)
+    if noise_diode is not None:
+        if np.shape(noise_diode) != data.shape[:1]:
+            raise InputError("noise_diode must be True or False for each time")
+        coords["noise_diode"] = xr.Variable("time", np.asarray(noise_diode, bool), {"units": "1"})
     for name, value, bare in (("time", time, "s"), ("ra", ra, "deg"), ("dec", dec, "deg")):
         values = in_units(value, bare, name)
         if values.shape not in (data.shape[:1], data.shape[: 1 if name == "time" else -1]):

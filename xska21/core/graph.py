@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
+from itertools import product
+from operator import getitem
 from typing import Any, TypeAlias
 from uuid import uuid4
 
@@ -110,6 +112,19 @@ def part_of(
 
 def _extract(solution: Any, name: str, shape: tuple[int, ...], target: Array) -> Array:
     return beside(np.asarray(getattr(solution, name), target.dtype).reshape(shape), target)
+
+
+def picked(
+    graph: HighLevelGraph, name: str, number: int, chunks: Sequence[Sequence[int]], meta: Array
+) -> da.Array:
+    """The array whose chunks are item ``number`` of what each task of layer ``name`` returns."""
+    part = f"output-{uuid4().hex}"
+    picks: dict[Any, Any] = {
+        (part, *index): Task((part, *index), getitem, TaskRef((name, *index)), number)
+        for index in product(*(range(len(sizes)) for sizes in chunks))
+    }
+    whole = HighLevelGraph({**graph.layers, part: picks}, {**graph.dependencies, part: {name}})
+    return da.Array(whole, part, chunks, meta=meta)
 
 
 def after(ds: xr.Dataset, *solutions: Solution) -> xr.Dataset:

@@ -16,6 +16,7 @@ Kind: TypeAlias = Literal[
     "healpix",
     "box",
     "scan",
+    "visibilities",
     "catalogue",
     "spectrum",
     "transfer",
@@ -26,6 +27,7 @@ Kind: TypeAlias = Literal[
 ]
 
 CUBES: tuple[Kind, ...] = ("flat", "healpix")
+WATERFALLS: tuple[Kind, ...] = ("scan", "visibilities")
 
 #: The main variable of each kind of measurement, and the dimensions that verbs work along.
 LAYOUTS: dict[Kind, tuple[str, tuple[str, ...]]] = {
@@ -33,6 +35,7 @@ LAYOUTS: dict[Kind, tuple[str, tuple[str, ...]]] = {
     "healpix": ("SKY", ("frequency", "cell")),
     "box": ("SKY", ("x", "y", "z")),
     "scan": ("SPECTRUM", ("time", "antenna_name", "frequency")),
+    "visibilities": ("VISIBILITY", ("time", "baseline_id", "frequency")),
 }
 
 NOUNS: dict[Kind, str] = {
@@ -40,6 +43,7 @@ NOUNS: dict[Kind, str] = {
     "healpix": "HEALPix cube",
     "box": "box",
     "scan": "scan",
+    "visibilities": "set of visibilities",
     "spectrum": "power spectrum",
     "transfer": "transfer function",
     "catalogue": "catalogue",
@@ -76,6 +80,12 @@ def kind_of(ds: xr.Dataset) -> Kind | None:
     return next((kind for name, kind in _MARKS.items() if name in ds.data_vars), None)
 
 
+def layout_of(ds: xr.Dataset) -> tuple[str, tuple[str, ...]]:
+    """The main variable of a measurement, and the dimensions that verbs work along."""
+    kind = kind_of(ds)
+    return LAYOUTS[kind if kind in LAYOUTS else "flat"]
+
+
 def as_dataset(data: xr.Dataset | xr.DataArray) -> xr.Dataset:
     """A Dataset as it is; a DataArray as the main variable of one."""
     if isinstance(data, xr.Dataset):
@@ -110,7 +120,7 @@ def checked(ds: xr.Dataset, verb: str, kinds: tuple[Kind, ...]) -> xr.Dataset:
         ds = ds.assign_coords({key: _loaded(ds[key].variable) for key in lazy})
     for dim in dims:
         _check_coordinate(ds, dim)
-    if ds[name].dtype.kind not in "fiu":
+    if ds[name].dtype.kind not in ("fiuc" if kind == "visibilities" else "fiu"):
         raise InputError(f"{name} holds {ds[name].dtype} values; {verb} needs real numbers")
     for companion in _COMPANIONS:
         if companion in ds and not set(ds[companion].dims) <= set(ds[name].dims):
@@ -132,16 +142,25 @@ def _loaded(coordinate: xr.Variable) -> xr.Variable:
 
 def _check_coordinate(ds: xr.Dataset, dim: str) -> None:
     name = "cell_ids" if dim == "cell" else dim
-    if name not in ds.coords:
-        raise InputError(f"the data have no {name} coordinate; build them with xs.cube or xs.box")
+    if name not in ds.coords and dim not in ("antenna_name", "baseline_id"):
+        makers = "xs.scan" if dim == "time" else "xs.cube or xs.box"
+        raise InputError(f"the data have no {name} coordinate; build them with {makers}")
     if not ds.sizes[dim]:
         raise InputError(f"the data are empty along {dim}; check the limits of the selection")
     if dim == "frequency":
         checked_frequency(ds.frequency.values)
+    if dim == "time" and (
+        ds.time.dtype.kind not in "fiumM" or not np.isfinite(ds.time.values).all()
+    ):
+        raise InputError(
+            "every time must be a date or a number of seconds; drop those that are not"
+        )
 
 
 def storage_dtype(dtype: np.dtype) -> np.dtype:
-    """Native float32 for data that are no more precise than that, otherwise float64."""
+    """Native single precision for data that are no more precise than that, otherwise double."""
+    if dtype.kind == "c":
+        return np.dtype(np.complex64 if dtype.itemsize <= 8 else np.complex128)
     return np.dtype(np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64)
 
 
@@ -160,8 +179,8 @@ def extra_dims(ds: xr.Dataset) -> list[Hashable]:
 
 
 def measured(ds: xr.Dataset) -> xr.Dataset:
-    """``SKY`` with its weights and flags, and no other data."""
-    return ds[[name for name in ("SKY", *_COMPANIONS) if name in ds]]
+    """The main variable with its weights and flags, and no other data."""
+    return ds[[name for name in (layout_of(ds)[0], *_COMPANIONS) if name in ds]]
 
 
 def voxels_of(cube: xr.Dataset) -> xr.Dataset:
@@ -178,9 +197,10 @@ def as_block(ds: xr.Dataset, dims: tuple[Hashable, ...]) -> Block:
 
 
 def good_values(ds: xr.Dataset) -> xr.DataArray:
-    """Where ``SKY`` is not missing, lazily if it is lazy."""
-    block = Block(ds.SKY, ds.get("WEIGHT"), ds.get("FLAG"))
-    return block.passes(np.isfinite(ds.SKY)).transpose(*ds.SKY.dims)
+    """Where the main variable is not missing, lazily if it is lazy."""
+    values = ds[layout_of(ds)[0]]
+    block = Block(values, ds.get("WEIGHT"), ds.get("FLAG"))
+    return block.passes(np.isfinite(values)).transpose(*values.dims)
 
 
 def ascending(ds: xr.Dataset) -> xr.Dataset:
@@ -196,11 +216,12 @@ def in_order_of(result: xr.Dataset, ds: xr.Dataset) -> xr.Dataset:
 
 def _sorting(ds: xr.Dataset) -> dict[Hashable, slice | np.ndarray]:
     order: dict[Hashable, slice | np.ndarray] = {}
-    for dim in {"frequency", "x", "y", "z", "cell"} & set(ds.dims):
+    axes = {"time", "frequency"} if kind_of(ds) in WATERFALLS else {"frequency", *"xyz", "cell"}
+    for dim in axes & set(ds.dims):
         values = ds["cell_ids" if dim == "cell" else dim].values
-        steps = np.diff(values)
-        if (steps < 0).any():
-            order[dim] = slice(None, None, -1) if (steps < 0).all() else values.argsort()
+        falls = values[1:] < values[:-1]
+        if falls.any():
+            order[dim] = slice(None, None, -1) if falls.all() else values.argsort(kind="stable")
     return order
 
 

@@ -8,7 +8,7 @@ import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from itertools import product
-from operator import getitem, mod
+from operator import mod
 from typing import Any, TypeVar
 from uuid import uuid4
 
@@ -24,7 +24,7 @@ from numpy.typing import DTypeLike
 from xska21.core.backend import Array, beside, in_row_order, namespace, on_host
 from xska21.core.block import Block
 from xska21.core.chunks import as_whole_spectra
-from xska21.core.graph import Solution, after, computed, refer_to, solution_name
+from xska21.core.graph import Solution, after, computed, picked, refer_to, solution_name
 from xska21.core.model import measured, pixel_dims
 from xska21.core.threads import as_task, in_parallel, over_runs, shares, thread_count
 
@@ -232,13 +232,7 @@ def _map_chunks(
         key = (name, *index)
         tasks[key] = Task(key, as_task, _map_tiles, kernel, dtypes, shape, block, *references)
     graph = HighLevelGraph.from_collections(name, tasks, layout.collections + collections)
-
-    def output(number: int) -> da.Array:
-        part = f"output-{uuid4().hex}"
-        picks: dict[Any, Any] = {
-            (part, *i): Task((part, *i), getitem, TaskRef((name, *i)), number) for i in blocks
-        }
-        whole = HighLevelGraph({**graph.layers, part: picks}, {**graph.dependencies, part: {name}})
-        return da.Array(whole, part, chunks, meta=layout.sky._meta.astype(dtypes[number]))
-
-    return [output(number) for number in range(len(dtypes))]
+    return [
+        picked(graph, name, number, chunks, layout.sky._meta.astype(dtype))
+        for number, dtype in enumerate(dtypes)
+    ]

@@ -7,7 +7,16 @@ from typing import Any, Concatenate, ParamSpec, Protocol, cast, overload
 import xarray as xr
 
 from xska21.core.errors import InputError
-from xska21.core.model import LAYOUTS, Kind, as_dataarray, as_dataset, checked, extra_dims, kind_of
+from xska21.core.model import (
+    LAYOUTS,
+    WATERFALLS,
+    Kind,
+    as_dataarray,
+    as_dataset,
+    checked,
+    extra_dims,
+    kind_of,
+)
 from xska21.core.provenance import with_history
 
 Options = ParamSpec("Options")
@@ -102,7 +111,7 @@ def _over_extra_dims(
         )
         for index in range(ds.sizes[dim])
     ]
-    shared = [k for k in ds.data_vars if k in parts[0] and dim not in ds[k].dims and k != "FLAG"]
+    shared = [k for k in ds.data_vars if dim not in ds[k].dims and _given_back(k, parts[0], ds)]
     along = [name for name, values in ds.coords.items() if dim in values.dims]
     joined = xr.concat(
         [part.drop_vars([*shared, *along, dim], errors="ignore") for part in parts],
@@ -120,6 +129,13 @@ def _over_extra_dims(
     return joined.assign(
         {k: v.variable.transpose(*order) for k, v in joined.items() if set(v.dims) == set(order)}
     )
+
+
+def _given_back(name: Hashable, result: xr.Dataset, ds: xr.Dataset) -> bool:
+    """Whether ``result`` has the variable as it was. Flags are added to, and scans weighed anew."""
+    if name not in result or name == "FLAG":
+        return False
+    return kind_of(ds) not in WATERFALLS or result[name].data is ds[name].data
 
 
 def _select(option: str, value: Any, ds: xr.Dataset, dim: Hashable, index: int) -> Any:

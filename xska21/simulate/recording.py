@@ -20,6 +20,7 @@ from xska21.core.errors import InputError
 from xska21.core.graph import Solution, refer_to, shared
 from xska21.core.model import LAYOUTS
 from xska21.core.threads import as_task
+from xska21.instrument.record import beam_coords
 from xska21.simulate.receiver import Receiver, Tile
 
 _MOST_TILES = 2**20
@@ -49,6 +50,7 @@ def record(
     ds = ds.assign_coords(
         line.coords() | {"noise_diode": diode, "component": np.array(names, object)}
     )
+    ds = ds.assign_coords(beam_coords(line.schedule.telescope, line.frequency))
     ds.attrs = {
         "telescope": line.schedule.telescope.name,
         "integration_time": line.schedule.interval,
