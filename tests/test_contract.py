@@ -13,12 +13,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import xska21 as xs
-from tests.support import device, skies
+from tests.support import device, skies, waterfalls
 from tests.support.scheduling import computing_forbidden
 from xska21.core.backend import beside, dataset_to_host, namespace
+from xska21.core.model import layout_of
 from xska21.stats.plan import SpectrumKind
 
 KINDS = get_args(SpectrumKind)
+CUBE_FLAGGERS = [m for m in xs.rfi.METHODS if waterfalls.suits(xs.rfi.METHODS, m, "flat")]
 
 
 def corrected(kind):
@@ -114,7 +116,7 @@ CALLS = {
     **{f"maps-{m}": lambda ds, m=m: maps_route(ds, m) for m in ("polynomial", "gp")},
     "stack": lambda ds: cleaned(ds).ska.stack(galaxies_of(ds), channels=2),
     "coadd": lambda ds: ds.assign(SKY=xr.concat([ds.SKY, ds.SKY], "split")).ska.coadd(),
-    **{f"flag-{m}": lambda ds, m=m: ds.ska.flag(m) for m in xs.rfi.METHODS},
+    **{f"flag-{m}": lambda ds, m=m: ds.ska.flag(m) for m in CUBE_FLAGGERS},
     **{f"clean-{m}": lambda ds, m=m: by_method(ds, m) for m in xs.foregrounds.METHODS},
     **{
         f"like-{m}": lambda ds, m=m: ds.ska.clean(like=by_method(ds, m))
@@ -134,12 +136,16 @@ CASES += [
 ]
 CASES += [(call, "plain") for call in CALLS if call.startswith(("flag", "clean", "like", "smooth"))]
 CASES += [("pspec-spherical", "plain box"), ("pspec-radial", "plain box")]
+CASES += waterfalls.CASES
+CALLS |= waterfalls.CALLS
 
 every_case = pytest.mark.parametrize(("call", "grid"), CASES)
 
 
 @cache
 def sample(grid):
+    if grid in waterfalls.SAMPLES:
+        return waterfalls.SAMPLES[grid]()
     shape = (24, 300) if grid == "healpix" else (24, 14, 18)
     frequency, bright, signal = skies.bright_sky(1, shape)
     rng = np.random.default_rng(2)
@@ -159,14 +165,18 @@ def expected(call, grid):
     return CALLS[call](sample(grid))
 
 
+def main(ds):
+    return ds[layout_of(ds)[0]]
+
+
 def assert_same(result, reference):
     """Residuals agree to 1% of the signal's rms, and everything else as closely."""
     assert result.keys() == reference.keys()
     for name, wanted in reference.items():
         found = result[name].variable.transpose(*wanted.dims).values
         scale = np.nanmax(np.abs(wanted.values), initial=0)
-        tolerance = {"atol": 1e-4 * scale, "rtol": 1e-2} if wanted.dtype.kind == "f" else {}
-        if name in ("SKY", "FOREGROUND", "mean_spectrum"):
+        tolerance = {"atol": 1e-4 * scale, "rtol": 1e-2} if wanted.dtype.kind in "fc" else {}
+        if name in ("SKY", "SPECTRUM", "FOREGROUND", "mean_spectrum"):
             tolerance = {"atol": 0.01 * skies.SIGNAL_RMS, "rtol": 0}
         np.testing.assert_allclose(found, wanted.values, err_msg=name, **tolerance)
 
@@ -196,25 +206,37 @@ def test_chunks_change_nothing(call, grid, data):
 def test_order_of_dimensions_and_coordinates_changes_nothing(call, grid):
     ds = sample(grid)
     backwards = dict.fromkeys(ds.dims, slice(None, None, -1))
-    result = CALLS[call](ds.isel(backwards).transpose(*ds.SKY.dims[::-1]))
-    if "SKY" in result:
-        assert result.SKY.dims == ds.SKY.dims[::-1]
-    if result.keys() & {"SKY", "source"}:
+    result = CALLS[call](ds.isel(backwards).transpose(*main(ds).dims[::-1]))
+    if main(ds).name in result:
+        assert main(result).dims == main(ds).dims[::-1]
+    if result.keys() & {main(ds).name, "source"}:
         result = result.isel(backwards)
+    elif grid in waterfalls.SAMPLES:
+        result = result.reindex_like(expected(call, grid))
     assert_same(result, expected(call, grid))
+
+
+def new_in(result, call):
+    """Without what a verb gives back as it got it."""
+    if call.startswith("flag"):
+        return result.drop_vars([main(result).name, "WEIGHT"])
+    if call.startswith(("inpaint", "calibrate")):
+        name = main(result).name
+        return result.assign({key: result[key].where(~result.FLAG) for key in (name, "WEIGHT")})
+    return result.drop_vars(["FLAG", "WEIGHT"], errors="ignore")
 
 
 @pytest.mark.parametrize(("call", "grid"), [case for case in CASES if "plain" not in case[1]])
 @pytest.mark.parametrize("marked_by", ["FLAG", "WEIGHT", "NaN"])
 def test_missing_values_never_matter(call, grid, marked_by):
     ds = sample(grid)
-    rubbish = np.resize([1e30, -np.inf, np.nan, 0.0, -7.0], ds.SKY.shape)
-    spoilt = ds.assign(SKY=ds.SKY.where(~ds.FLAG, np.nan if marked_by == "NaN" else rubbish))
+    rubbish = np.resize([1e30, -np.inf, np.nan, 0.0, -7.0], main(ds).shape)
+    name = main(ds).name
+    spoilt = ds.assign({name: ds[name].where(~ds.FLAG, np.nan if marked_by == "NaN" else rubbish)})
     if marked_by == "WEIGHT":
         spoilt["WEIGHT"] = ds.WEIGHT.where(~ds.FLAG, 0)
     result = CALLS[call](spoilt if marked_by == "FLAG" else spoilt.drop_vars("FLAG"))
-    given_back = {"flag": ["SKY", "WEIGHT"]}.get(call.split("-")[0], ["FLAG", "WEIGHT"])
-    assert_same(*(d.drop_vars(given_back, errors="ignore") for d in (result, expected(call, grid))))
+    assert_same(*(new_in(found, call) for found in (result, expected(call, grid))))
 
 
 @every_case
@@ -242,8 +264,10 @@ def test_units_and_history_are_set(call, grid):
 
 @every_case
 @pytest.mark.parametrize("extension", ["zarr", "nc", "fits"])
-def test_results_survive_files(call, grid, extension, tmp_path):
+def test_results_survive_files(call, grid, extension, tmp_path, request):
     result = expected(call, grid)
+    if extension == "fits" and "VISIBILITY" in result:
+        request.applymarker(pytest.mark.xfail(reason="FITS images hold no complex values"))
     xr.testing.assert_identical(xs.open(result.ska.save(tmp_path / f"x.{extension}")), result)
 
 
@@ -253,7 +277,8 @@ def test_further_dimensions_are_looped_over(call, grid, request):
         request.applymarker(pytest.mark.xfail(reason="each polarisation gets its own noise"))
     ds = sample(grid)
     labels = xr.DataArray(["XX", "YY"], dims="polarization", name="polarization")
-    both = ds.assign(SKY=xr.concat([2 * ds.SKY, ds.SKY], labels).assign_attrs(units="K"))
+    values = xr.concat([2 * main(ds), main(ds)], labels).assign_attrs(main(ds).attrs)
+    both = ds.assign({values.name: values})
     result = CALLS[call](both)
     assert_same(result.sel(polarization="YY"), expected(call, grid))
 
@@ -263,11 +288,8 @@ def test_further_dimensions_are_looped_over(call, grid, request):
 @pytest.mark.parametrize("place", ["stand-in", pytest.param("cupy", marks=pytest.mark.gpu)])
 def test_results_stay_on_the_device(call, grid, lazy, place):
     xp = device.xp if place == "stand-in" else pytest.importorskip("cupy")
-    ds = (
-        sample(grid).chunk({sample(grid).SKY.dims[1]: 100 if grid == "healpix" else 8})
-        if lazy
-        else sample(grid)
-    )
+    ds = sample(grid)
+    ds = ds.chunk({main(ds).dims[1]: 100 if grid == "healpix" else 8}) if lazy else ds
     moved = ds.copy(data={name: beside(v.data, xp.empty(0)) for name, v in ds.data_vars.items()})
     result = CALLS[call](moved).compute()
     assert all(namespace(values.data) is xp for values in result.data_vars.values())

@@ -1,5 +1,7 @@
 """The cleaning methods on surveys whose truth is known, and beside their peers and floors."""
 
+from functools import partial
+
 import numpy as np
 
 import xska21 as xs
@@ -136,4 +138,8 @@ class Growth:
     @unit("ratio")
     def track_time_for_four_times_the_pixels(self, method):
         small, large = (weighted((96, side, side)) for side in (181, 362))
-        return ratio(lambda: xs.clean(large, method), lambda: xs.clean(small, method), 3)
+        # Their signal is white, so the weights alone are its prior.
+        clean = partial(
+            xs.clean, method=method, **{"signal": np.zeros_like} if method == "gnilc" else {}
+        )
+        return ratio(lambda: clean(large), lambda: clean(small), 3)

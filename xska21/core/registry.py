@@ -27,6 +27,9 @@ class Registry(Generic[Method]):
     def __iter__(self) -> Iterator[str]:
         return iter(sorted(self._classes))
 
+    def __getitem__(self, name: str) -> type:
+        return by_name(name, self._classes, "method")
+
     def register(self, name: str) -> Callable[[Class], Class]:
         """A class decorator that makes ``name`` shorthand for the class."""
 
@@ -45,7 +48,7 @@ class Registry(Generic[Method]):
                     f"follows {self._protocol.__name__} and holds its own"
                 )
             return method
-        cls = by_name(method, self._classes, "method")
+        cls = self[method]
         fields = [field.name for field in dataclasses.fields(cls)]
         if unknown := sorted(options.keys() - set(fields)):
             raise InputError(f"{method} has no option {unknown[0]!r}; it takes {', '.join(fields)}")
