@@ -43,11 +43,15 @@ class _Domains:
     position: np.ndarray
     label: np.ndarray
 
-    def members(self, block: Block) -> Iterator[tuple[int, Array]]:
+    def members(self, block: Block) -> Iterator[tuple[int, Array, Array]]:
+        """Each domain that meets the block: its number, its pixels, and a copy of their values."""
+        # Otherwise each `take` would first copy the whole block.
+        values = namespace(block.values).ascontiguousarray(block.values)
         label = self.label[np.searchsorted(self.position, block.position)]
         label[~to_host(namespace(block.values).isfinite(block.values[0]))] = np.nan
         for number in np.unique(label[np.isfinite(label)]):
-            yield int(number), beside(np.flatnonzero(label == number), block.values)
+            pixels = beside(np.flatnonzero(label == number), values)
+            yield int(number), pixels, values.take(pixels, axis=1)
 
 
 def _domains(cube: xr.Dataset, label: Solution) -> Solution:
@@ -67,25 +71,25 @@ def _merged(first: Sums, second: Sums) -> Sums:
 
 def _totals(block: Block, domains: _Domains) -> Sums:
     return {
-        number: [np.array(len(pixels)), to_host(block.values.take(pixels, axis=1).sum(axis=1))]
-        for number, pixels in domains.members(block)
+        number: [np.array(len(pixels)), to_host(values.sum(axis=1))]
+        for number, pixels, values in domains.members(block)
     }
 
 
-def _centred(block: Block, pixels: Array, totals: list[np.ndarray]) -> Array:
-    values = block.values.take(pixels, axis=1)
+def _centre(values: Array, totals: list[np.ndarray]) -> None:
     values -= beside(totals[1] / totals[0], values)[:, None]
-    return values
 
 
 def _products(block: Block, domains: _Domains, totals: Sums) -> Sums:
     xp, good, sums = namespace(block.values), block.good(), {}
     weight = 1.0 if block.weight is None else xp.where(block.weight > 0, block.weight, np.inf)
     noise = xp.where(good, 1 / weight, 0.0)
-    for number, pixels in domains.members(block):
-        values, inside = _centred(block, pixels, totals[number]), xp.zeros(good.shape[1])
-        inside[pixels] = 1
-        parts = values @ values.T, noise @ inside, good.take(pixels, axis=1).sum(axis=1)
+    for number, pixels, values in domains.members(block):
+        _centre(values, totals[number])
+        parts = (
+            values @ values.T,
+            *(each.take(pixels, axis=1).sum(axis=1) for each in (noise, good)),
+        )
         sums[number] = [*map(to_host, parts)]
     return sums
 
@@ -175,8 +179,8 @@ def _remove(
     residual: Array,
 ) -> None:
     residual[...] = np.nan
-    for number, pixels in domains.members(block):
-        values = _centred(block, pixels, totals[number])
+    for number, pixels, values in domains.members(block):
+        _centre(values, totals[number])
         mixing, unmixing = (beside(matrix, values) for matrix in modes[number])
         values -= mixing @ (unmixing @ values)
         residual[:, pixels] = values

@@ -1,6 +1,5 @@
 """A cube as a sum of wavelet scales, each with the spectra of the whole."""
 
-import itertools
 import re
 from abc import abstractmethod
 from functools import partial
@@ -56,8 +55,10 @@ def bands_of(ladder: Ladder, maps: Array) -> list[Array]:
     Each smoothing is a mean over the pixels that have data, and is the same for every map.
     """
     rungs = [map_slabs(partial(_smoothed, ladder, n + 1), [maps]) for n in range(ladder.scales)]
-    rungs = [maps, *rungs]
-    return [*(finer - coarser for finer, coarser in itertools.pairwise(rungs)), rungs[-1]]
+    bands = [maps - rung for rung in rungs[:1]] or [maps]
+    for number in range(len(rungs) - 1):
+        rungs[number] -= rungs[number + 1]
+    return bands + rungs
 
 
 class Scalewise(Spatial):
@@ -77,19 +78,16 @@ class Scalewise(Spatial):
         self, whole: xr.Dataset, good: xr.DataArray, fit: xr.Dataset | None
     ) -> tuple[xr.Variable, xr.Dataset]:
         ladder = ladder_for(whole, self.wavelet, self.scales if fit is None else _scales_in(fit))
-        dims, cleaners = (
-            ("frequency", *ladder.grid.dims),
-            self._cleaners(whole, ladder),
-        )
+        dims = ("frequency", *ladder.grid.dims)
         bands = bands_of(ladder, whole.SKY.variable.transpose(*dims).data)
-        residuals, fits = [], []
-        for number, (band, method) in enumerate(zip(bands, cleaners, strict=True), start=1):
-            scale = whole.assign(SKY=(dims, band, whole.SKY.attrs), FLAG=~good)
+        total, fits = 0.0, []
+        for number, method in enumerate(self._cleaners(whole, ladder), start=1):
+            scale = whole.assign(SKY=(dims, bands.pop(0), whole.SKY.attrs), FLAG=~good)
             given = None if fit is None else unprefixed(fit, f"scale{number}_")
-            separated, found = Step(method, given).run(scale)
-            residuals.append(separated.SKY.variable)
+            scale, found = Step(method, given).run(scale)
+            total += scale.SKY.variable.transpose(*dims).data
             fits.append(found)
-        return sum(residuals[1:], residuals[0]), _joined(fits, whole)
+        return xr.Variable(dims, total), _joined(fits, whole)
 
 
 def _scales_in(fit: xr.Dataset) -> int:
