@@ -1,27 +1,59 @@
 """The `flag` verb."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import xarray as xr
 
-from xska21.core.model import CUBES
+from xska21.core.errors import InputError
+from xska21.core.model import (
+    CUBES,
+    WATERFALLS,
+    ascending,
+    in_order_of,
+    kind_of,
+    layout_of,
+)
 from xska21.core.verb import verb
-from xska21.rfi.method import METHODS, Flagger
+from xska21.rfi.method import METHODS, Flagger, suited
+
+_DEFAULTS = {"scan": "sumthreshold", "visibilities": "sumthreshold"}
 
 
-@verb(*CUBES)
-def flag(data: xr.Dataset, /, method: str | Flagger = "outliers", **options: Any) -> xr.Dataset:
+@verb(*CUBES, *WATERFALLS)
+def flag(
+    data: xr.Dataset,
+    /,
+    method: str | Flagger | Sequence[str | Flagger] | None = None,
+    **options: Any,
+) -> xr.Dataset:
     """Find bad data, and add them to ``FLAG``. No value is changed, and no flag is cleared.
 
     Parameters
     ----------
     data
-        A flat or HEALPix cube.
+        A cube, a scan or visibilities.
     method
-        A method's name, or any `~xska21.rfi.Flagger`. The default, `~xska21.rfi.Outliers`,
-        finds bad channels, pixels and voxels that hide under the foregrounds.
+        A method's name, any `~xska21.rfi.Flagger`, or a list of them to run in turn. The default
+        is `~xska21.rfi.Outliers` for a cube, `~xska21.rfi.Combined` for a scan and
+        `~xska21.rfi.SumThreshold` for visibilities.
     **options
         Options of the named method, such as ``threshold``.
     """
-    flagged = METHODS.resolve(method, options).flag(data)
-    return flagged.assign(FLAG=(flagged.FLAG.dims, flagged.FLAG.data, {"units": "1"}))
+    method = _DEFAULTS.get(str(kind_of(data)), "outliers") if method is None else method
+    if isinstance(method, list | tuple) and (options or not method):
+        raise InputError("a list needs one method or more, each holding its own options")
+    steps: Any = method if isinstance(method, list | tuple) else [method]
+    for step in [suited(METHODS.resolve(step, options), data) for step in steps]:
+        data = _flagged(data, step)
+    return data
+
+
+def _flagged(data: xr.Dataset, method: Flagger) -> xr.Dataset:
+    if kind_of(data) in WATERFALLS:
+        found = method.flag(ascending(data))
+        data = data.assign(FLAG=in_order_of(found[["FLAG"]], data).FLAG.variable)
+    else:
+        data = method.flag(data)
+    flags = data.FLAG.transpose(*data[layout_of(data)[0]].dims, missing_dims="ignore")
+    return data.assign(FLAG=(flags.dims, flags.data, {"units": "1"}))

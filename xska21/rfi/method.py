@@ -1,15 +1,22 @@
 """What a flagging method must provide."""
 
-from typing import Protocol, runtime_checkable
+from typing import Protocol, TypeVar, runtime_checkable
 
 import xarray as xr
 
+from xska21.core.model import checked
 from xska21.core.registry import Registry
+
+Method = TypeVar("Method")
 
 
 @runtime_checkable
 class Flagger(Protocol):
-    """A flagging method. Its data have no extra dimensions, and may be lazy."""
+    """A flagging method. Its data have no extra dimensions, and may be lazy.
+
+    The times and frequencies of scans and visibilities ascend. If the class lists the ``kinds`` of
+    data that it takes, others are refused.
+    """
 
     def flag(self, data: xr.Dataset) -> xr.Dataset:
         """``data`` with a ``FLAG`` that is True where a value is bad, or was missing already."""
@@ -17,3 +24,10 @@ class Flagger(Protocol):
 
 #: The methods that `flag` knows by name.
 METHODS: Registry[Flagger] = Registry("flag", Flagger)
+
+
+def suited(method: Method, data: xr.Dataset) -> Method:
+    """``method``, unless it lists its ``kinds`` and ``data`` is of another."""
+    if kinds := getattr(method, "kinds", None):
+        checked(data, type(method).__name__, kinds)
+    return method

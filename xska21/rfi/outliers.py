@@ -1,11 +1,13 @@
 """Flagging a cube by what is left when its foregrounds are taken away."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import xarray as xr
 
 from xska21.core.errors import InputError
 from xska21.core.graph import solve
+from xska21.core.model import CUBES, Kind
 from xska21.core.spectra import map_spectra
 from xska21.numerics.sampling import sample_spectra
 from xska21.rfi.method import METHODS
@@ -33,6 +35,7 @@ class Outliers:
         further from it than ``threshold`` times the spread among channels or pixels.
     """
 
+    kinds: ClassVar[tuple[Kind, ...]] = CUBES
     threshold: float = 6.0
     excess: float = 2.0
 
