@@ -6,22 +6,24 @@ NaN is a missing value. Each kernel adds to ``flags``.
 import numpy as np
 
 from xska21.core.compiled import kernel
-from xska21.rfi.robust import SIGMA_PER_MEDIAN, median, some
+from xska21.rfi.robust import SIGMA_PER_MEDIAN, some, transposed
 
-_SAMPLED_ROWS, _SAMPLED_SUMS = 128, 4096
+_SAMPLED_ROWS, _SAMPLED_SUMS = 48, 2048
 _FEWEST_SUMS = 32
 
 
 def scatter_of_means(score: np.ndarray, flags: np.ndarray, longest: int) -> np.ndarray:
     """Of runs of 1, 2, 4... values: that of white noise, or more if the noise is correlated."""
-    rows = some(len(score), _SAMPLED_ROWS)
-    sums = np.where(flags[rows] | np.isnan(score[rows]), 0, score[rows])
+    rows = some(len(score), max(_SAMPLED_ROWS, score.shape[0] // 8))
+    sums = score[rows]
+    sums[flags[rows] | np.isnan(sums)] = 0
     lengths = 2 ** np.arange(int(min(longest, score.shape[1]) - 1).bit_length() + 1)
     excess = np.ones(len(lengths))
     for n, length in enumerate(lengths):
         sample = sums.ravel()[:: sums.size // _SAMPLED_SUMS | 1]
         if len(sample := np.abs(sample[sample != 0])) >= _FEWEST_SUMS:
-            excess[n:] = max(1.0, SIGMA_PER_MEDIAN * median(sample) / length**0.5)
+            middle = np.partition(sample, len(sample) // 2)[len(sample) // 2]
+            excess[n:] = max(1.0, SIGMA_PER_MEDIAN * middle / length**0.5)
         sums = sums[:, :-1:2] + sums[:, 1::2]
     return excess / np.minimum(lengths, score.shape[1]) ** 0.5
 
@@ -100,20 +102,26 @@ def cusum(score: np.ndarray, flags: np.ndarray, limits: np.ndarray) -> None:
                     total, peak, start = 0.0, alarm, n + 1
 
 
+def widened(flags: np.ndarray, missing: np.ndarray, share: float) -> np.ndarray:
+    """Every run along either axis of which at most ``share`` is unflagged, not counting gaps."""
+    credit = (flags.view(np.int8) - np.int8(1)) * np.int8(100) + np.int8(round(100 * share))
+    credit *= ~missing
+    return flags | _scale_invariant_rank(credit) | transposed(_scale_invariant_rank(transposed(credit)))
+
+
 @kernel
-def scale_invariant_rank(flags: np.ndarray, score: np.ndarray, share: float) -> np.ndarray:
-    """Every run of a row in which no more than ``share`` of the values are unflagged."""
-    size = flags.shape[1]
-    out, sums, lowest = flags.copy(), np.zeros(size + 1), np.zeros(size + 1)
-    for row in range(len(flags)):
-        found, values, wider = flags[row], score[row], out[row]
-        total = least = 0.0
-        for n in range(size):
-            total += (share - (not found[n])) if values[n] == values[n] else 0.0
-            lowest[n], sums[n] = least, total
-            least = min(least, total)
-        most = -np.inf
-        for n in range(size - 1, -1, -1):
-            most = max(most, sums[n])
-            wider[n] = most - lowest[n] > -1e-9
+def _scale_invariant_rank(credit: np.ndarray) -> np.ndarray:
+    """Whether each entry is in a run down its column whose sum is not negative."""
+    size, columns = credit.shape
+    out, ending = np.empty(credit.shape, np.bool_), np.empty(credit.shape, np.int32)
+    best = np.zeros(columns, np.int32)
+    for n in range(size):
+        for k in range(columns):
+            ending[n, k] = best[k] + credit[n, k]
+            best[k] = max(ending[n, k], 0)
+    best[:] = 0
+    for n in range(size - 1, -1, -1):
+        for k in range(columns):
+            out[n, k] = ending[n, k] + best[k] >= 0
+            best[k] = max(best[k] + credit[n, k], 0)
     return out

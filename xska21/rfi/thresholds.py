@@ -9,10 +9,11 @@ import xarray as xr
 from xska21.core.model import WATERFALLS, Kind
 from xska21.core.options import Model, Number
 from xska21.rfi import detectors
+from xska21.rfi.fringes import score_fringes
 from xska21.rfi.method import METHODS
+from xska21.rfi.powers import score_powers
 from xska21.rfi.robust import transposed
-from xska21.rfi.scoring import Waterfall, scored
-from xska21.rfi.tiles import over_waterfalls
+from xska21.rfi.tiles import Waterfall, over_waterfalls
 
 _LONGEST, _WIDEST = 1024, 64
 
@@ -46,7 +47,12 @@ class SumThreshold(Model):
         return data.assign(over_waterfalls(data, self._find))
 
     def _find(self, waterfall: Waterfall) -> tuple[np.ndarray, ...]:
-        return (self._widened(*scored(waterfall, self._detect)),)
+        return (self._widened(*self._scored(waterfall)),)
+
+    def _scored(self, waterfall: Waterfall) -> tuple[np.ndarray, np.ndarray]:
+        values, precision = waterfall.values, waterfall.precision
+        found = score_fringes(values, precision, self._detect) if values.dtype.kind == "c" else None
+        return found or score_powers(values, waterfall.firing, precision, self._detect)
 
     def _search(self, score: np.ndarray, flags: np.ndarray, limits: np.ndarray) -> None:
         detectors.sum_threshold(score, flags, limits)
@@ -61,9 +67,7 @@ class SumThreshold(Model):
         return flags
 
     def _widened(self, score: np.ndarray, flags: np.ndarray) -> np.ndarray:
-        along = detectors.scale_invariant_rank(flags, score, self.dilation)
-        across = detectors.scale_invariant_rank(transposed(flags), transposed(score), self.dilation)
-        return along | transposed(across)
+        return detectors.widened(flags, np.isnan(score), self.dilation)
 
 
 @METHODS.register("cusum")

@@ -1,6 +1,7 @@
 """Flagging scans and visibilities one dish or baseline at a time, in fixed tiles."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -9,12 +10,25 @@ from numpy.typing import DTypeLike
 
 from xska21.core.backend import Array, beside, to_host
 from xska21.core.block import Block
+from xska21.core.compiled import kernel
 from xska21.core.timing import stretches
 from xska21.core.waterfalls import Tile, Tiling, map_tiles
 from xska21.rfi.robust import median, transposed
-from xska21.rfi.scoring import Waterfall
 
-_TIMES, _HALO, _CHANNELS = 1024, 64, 2048
+_TIMES, _HALO, _CHANNELS = 1024, 64, 1024
+_LARGEST = 1e30
+
+
+@dataclass(frozen=True)
+class Waterfall:
+    """One dish or baseline on the host, as (frequency, time) in single precision. NaN is missing."""
+
+    values: np.ndarray
+    #: Whether the noise diode fires at each time, and that time in seconds.
+    firing: np.ndarray
+    seconds: np.ndarray
+    #: The root of each weight over its channel's usual one, if weights change with time.
+    precision: np.ndarray | None
 
 
 def over_waterfalls(
@@ -34,20 +48,29 @@ def _on_host(
     # NaN and infinity stand for missing and for wild values throughout the kernels.
     with np.errstate(all="ignore"):
         waterfall = _waterfall(block, tile.labels)
-        missing = np.isnan(waterfall.values)
+        missing = np.isnan(waterfall.values.real)
         flags, *others = find(waterfall)
     for output, found in zip(outputs, [flags | missing, *others], strict=True):
         output[:, 0] = beside(transposed(found)[tile.own], output)
 
 
 def _waterfall(block: Block, labels: Mapping[str, np.ndarray]) -> Waterfall:
-    """Exact zeros are what a correlator writes when it has no data."""
     values, good = to_host(block.values)[:, 0], to_host(block.good())[:, 0]
-    values = values.astype(np.complex64 if values.dtype.kind == "c" else np.float32, order="C")
-    values[~good | (values == 0)] = np.nan
+    single = transposed(values.astype(np.complex64 if values.dtype.kind == "c" else np.float32, copy=False))
+    _blank(single, transposed(good))
     firing = np.broadcast_to(labels.get("noise_diode", np.zeros((1, 1, 1)))[:, 0, 0], len(values))
     precision = None
     if block.weight is not None and len(block.weight) > 1:
         weight = transposed(np.where(good, to_host(block.weight)[:, 0], np.nan).astype(np.float32))
         precision = np.sqrt(weight / median(weight)[:, None])
-    return Waterfall(transposed(values), firing != 0, labels["time"].ravel(), precision)
+    return Waterfall(single, firing != 0, labels["time"].ravel(), precision)
+
+
+@kernel
+def _blank(values: np.ndarray, good: np.ndarray) -> None:
+    """Exact zeros are what a correlator writes when it has no data; huge values would overflow."""
+    for n in range(len(values)):
+        for k in range(values.shape[1]):
+            size = abs(values[n, k].real) + abs(values[n, k].imag)
+            if not (good[n, k] and 0 < size < _LARGEST):
+                values[n, k] = np.nan

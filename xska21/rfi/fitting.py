@@ -1,0 +1,91 @@
+"""Kernels: what the backgrounds of powers and of fringes have in common.
+
+Arrays are single precision, with axes (frequency, time). NaN is a missing value.
+"""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from xska21.core.compiled import kernel
+from xska21.rfi.plateaus import without_plateaus
+from xska21.rfi.robust import median, running_median, some, transposed
+from xska21.rfi.splines import smoothed
+
+#: Gives flags from a score and from those of the last round.
+Detector: TypeAlias = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+#: Nothing is judged more finely than single precision rounds it.
+ROUNDING = 1e-6
+_SPACINGS = (3, 6, 12, 24, 48, 96)
+# A stiffer curve hides less interference, so it is taken if it fits nearly as well.
+_TOLERANCE = 1.02
+_SAMPLED, _MOST_FITTED = 32, 16
+# How much the last background counts where the data are flagged. It steadies wide gaps.
+_TRUST = 0.02
+
+
+def sampled(values: np.ndarray, most: int = _SAMPLED) -> np.ndarray:
+    """Some of the columns."""
+    return np.ascontiguousarray(values[..., some(values.shape[-1], most)])
+
+
+def calmed(values: np.ndarray) -> np.ndarray:
+    """With the plateaus along the band cut away."""
+    return transposed(without_plateaus(transposed(values), cliffs=False))
+
+
+@kernel
+def weights(values: np.ndarray, flags: np.ndarray) -> np.ndarray:
+    """For a fit in which flagged values have been replaced by a guess."""
+    out = np.empty_like(values)
+    for n in range(len(out)):
+        for k in range(out.shape[1]):
+            weight = np.float32(_TRUST) if flags[n, k] else np.float32(1)
+            out[n, k] = weight if values[n, k] == values[n, k] else np.float32(0)
+    return out
+
+
+def best_spacing(
+    values: np.ndarray, weight: np.ndarray, spacings: tuple[int, ...] = _SPACINGS
+) -> tuple[float, float]:
+    """By cross-validation on a few columns, the spacing of knots to use; and the misfit with it."""
+    count = min(_MOST_FITTED, 2 + weight.shape[1] // 64)
+    values, weight = sampled(values, count), sampled(weight, count)
+    best, least = spacings[-1], np.inf
+    for spacing in spacings:
+        misfit = _misfit(values, weight, spacing)
+        if misfit > _TOLERANCE * least:
+            break
+        best, least = spacing, min(misfit, least)
+    return best, least
+
+
+def _misfit(values: np.ndarray, weight: np.ndarray, spacing: float) -> float:
+    sizes = np.abs(values - smoothed(values, weight, spacing)).reshape(-1, weight.size)
+    sizes = sizes.compress(weight.ravel() == 1, axis=1).ravel()
+    freedom = 1 - (max(round(len(weight) / spacing), 1) + 3) / len(weight)
+    if not (len(sizes) and freedom > 0):
+        return np.inf
+    # The largest tenth may be interference.
+    kept = len(sizes) - len(sizes) // 10
+    return np.partition(sizes, kept - 1)[:kept].sum(dtype=float) / kept / freedom
+
+
+def usual_size(residual: np.ndarray) -> np.ndarray:
+    """(frequency, 1): the median size over time and over the channels nearby."""
+    sample = np.abs(sampled(residual))
+    return running_median(median(sample), max(31, 80 // sample.shape[1]))[:, None]
+
+
+@kernel
+def means(values: np.ndarray, left_out: np.ndarray) -> np.ndarray:
+    """Of each column; NaN if nothing is left of it."""
+    total, count = np.zeros(values.shape[1], np.float32), np.zeros(values.shape[1], np.float32)
+    for n in range(len(values)):
+        for k in range(len(total)):
+            counts = (values[n, k] == values[n, k]) & (not left_out[n, k])
+            total[k] += values[n, k] if counts else np.float32(0)
+            count[k] += np.float32(counts)
+    return total / count
