@@ -21,7 +21,9 @@ def bursts(excess: np.ndarray, firing: np.ndarray) -> np.ndarray:
     # What the whole band shares is judged apart, since the sky in it would hide the rest.
     shared = np.fmin.reduce(cells, axis=0)
     own, shared = cells - shared, (shared - _diode_steps(shared, firing))[None]
-    height = own - without_plateaus(own, cliffs=True) + shared - without_plateaus(shared, cliffs=True)
+    height = (
+        own - without_plateaus(own, cliffs=True) + shared - without_plateaus(shared, cliffs=True)
+    )
     noise = median(np.abs(np.diff(np.diff(cells, axis=0), axis=1)).ravel()[::7]) / 2**0.5
     found = np.abs(height) > _LEAST_HEIGHT * noise
     found = scipy.ndimage.binary_opening(found, np.ones((2, 1)))

@@ -106,7 +106,11 @@ def widened(flags: np.ndarray, missing: np.ndarray, share: float) -> np.ndarray:
     """Every run along either axis of which at most ``share`` is unflagged, not counting gaps."""
     credit = (flags.view(np.int8) - np.int8(1)) * np.int8(100) + np.int8(round(100 * share))
     credit *= ~missing
-    return flags | _scale_invariant_rank(credit) | transposed(_scale_invariant_rank(transposed(credit)))
+    return (
+        flags
+        | _scale_invariant_rank(credit)
+        | transposed(_scale_invariant_rank(transposed(credit)))
+    )
 
 
 @kernel

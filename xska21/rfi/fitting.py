@@ -31,6 +31,23 @@ def sampled(values: np.ndarray, most: int = _SAMPLED) -> np.ndarray:
     return np.ascontiguousarray(values[..., some(values.shape[-1], most)])
 
 
+def is_positive(values: np.ndarray) -> bool:
+    """Whether real values are total powers, and not what is left when a level is taken away."""
+    sample = sampled(values)
+    return np.count_nonzero(sample < 0) <= 0.01 * np.count_nonzero(sample > 0)
+
+
+def states_of(firing: np.ndarray) -> np.ndarray:
+    """(state, time): when the noise diode is off, and when it is on, if it ever is each."""
+    return np.array([state for state in (~firing, firing) if state.any()])
+
+
+def levels(values: np.ndarray, states: np.ndarray) -> np.ndarray:
+    """(state, frequency): the median over some of the times in each state."""
+    times = map(np.flatnonzero, states)
+    return np.array([median(values[:, t[some(len(t), 2 * _SAMPLED - 1)]]) for t in times])
+
+
 def calmed(values: np.ndarray) -> np.ndarray:
     """With the plateaus along the band cut away."""
     return transposed(without_plateaus(transposed(values), cliffs=False))

@@ -17,7 +17,7 @@ from xska21.core.model import (
 from xska21.core.verb import verb
 from xska21.rfi.method import METHODS, Flagger, suited
 
-_DEFAULTS = {"scan": "sumthreshold", "visibilities": "sumthreshold"}
+_DEFAULTS = {"scan": "combined", "visibilities": "sumthreshold"}
 
 
 @verb(*CUBES, *WATERFALLS)

@@ -1,13 +1,17 @@
 """What a flagging method must provide."""
 
-from typing import Protocol, TypeVar, runtime_checkable
+from typing import Annotated, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 import xarray as xr
 
 from xska21.core.model import checked
+from xska21.core.options import Number
 from xska21.core.registry import Registry
 
 Method = TypeVar("Method")
+
+#: In standard deviations.
+Threshold: TypeAlias = Annotated[float, Number(above=1)]
 
 
 @runtime_checkable

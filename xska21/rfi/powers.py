@@ -12,32 +12,33 @@ from xska21.rfi.fitting import (
     Detector,
     best_spacing,
     calmed,
+    is_positive,
+    levels,
     means,
     sampled,
+    states_of,
     usual_size,
     weights,
 )
 from xska21.rfi.robust import (
     SIGMA_PER_MEDIAN,
     median,
-    some,
     transposed,
 )
 from xska21.rfi.splines import smoothed
 
 _ROUNDS = 3
 _LEAST_CONTRAST = 20
-_SAMPLED_TIMES = 63
 _LINE_CLIP = 5.5 * SIGMA_PER_MEDIAN
 # A spectrum that loses this much more of the band than usual has no background to trust.
-_MOST_LOST = 0.3
+_MOST_LOST = 0.4
 
 
 def score_powers(
     values: np.ndarray, firing: np.ndarray, precision: np.ndarray | None, detect: Detector
 ) -> tuple[np.ndarray, np.ndarray]:
     """The score and its flags. The noise diode is on at the times that are ``firing``."""
-    states = np.array([state for state in (~firing, firing) if state.any()])
+    states = states_of(firing)
     values, broad = _prepared(values, states, firing)
     floor = ROUNDING * np.abs(median(sampled(values)))[:, None]
     bandpass = _Bandpass(values, states)
@@ -56,8 +57,9 @@ def score_powers(
         flags = detect(score, flags)
         if number < _ROUNDS - 1:
             guess, weight = np.where(flags, background, values), weights(values, flags)
-    lost = means(flags.astype(np.float32), np.isnan(score))
-    return score, flags | broad | (lost > median(lost) + _MOST_LOST)
+    flags |= broad
+    lost = means(flags.astype(np.float32), np.isnan(score) & ~broad)
+    return score, flags | (lost > median(lost) + _MOST_LOST)
 
 
 def _prepared(
@@ -65,23 +67,17 @@ def _prepared(
 ) -> tuple[np.ndarray, np.ndarray]:
     """A copy without broad bursts, on a scale where the noise is nearly Gaussian; and the bursts."""
     powers = np.abs(values) if values.dtype.kind == "c" else values
-    sample, levels = sampled(powers), _levels(powers, states)
-    is_positive = np.count_nonzero(sample < 0) <= 0.01 * np.count_nonzero(sample > 0)
-    excess = powers - np.nan_to_num(levels).T @ states
-    broad = bursts(excess / levels[0, :, None] if is_positive else excess, firing)
+    sample, usual = sampled(powers), levels(powers, states)
+    is_total = is_positive(powers)
+    excess = powers - np.nan_to_num(usual).T @ states
+    broad = bursts(excess / usual[0, :, None] if is_total else excess, firing)
     powers = np.where(broad, np.float32("nan"), powers)
     steps = np.abs(np.diff(sample, axis=0, prepend=np.float32("nan")) / sample)
-    if is_positive and median(steps.ravel()) < 1 / _LEAST_CONTRAST:
+    if is_total and median(steps.ravel()) < 1 / _LEAST_CONTRAST:
         # A gain then only shifts a spectrum, and the radiometer noise is the same throughout.
         return np.log(np.maximum(powers, np.float32(1e-37))), broad
-    is_skewed = is_positive and values.dtype.kind != "c"
+    is_skewed = is_total and values.dtype.kind != "c"
     return np.sqrt(np.maximum(powers, 0)) if is_skewed else powers, broad
-
-
-def _levels(values: np.ndarray, states: np.ndarray) -> np.ndarray:
-    """(state, frequency): the median over some of the times in each state of the diode."""
-    times = map(np.flatnonzero, states)
-    return np.array([median(values[:, t[some(len(t), _SAMPLED_TIMES)]]) for t in times])
 
 
 class _Bandpass:
@@ -89,7 +85,7 @@ class _Bandpass:
 
     def __init__(self, values: np.ndarray, states: np.ndarray) -> None:
         self._values, self._states = values, states
-        self._levels = np.nan_to_num([_without_lines(level) for level in _levels(values, states)])
+        self._levels = np.nan_to_num([_without_lines(level) for level in levels(values, states)])
         values -= self._levels.T @ self._states
         #: By how much fitting the levels has shrunk the noise.
         self.shrinkage = (states.shape[1] / max(states.shape[1] - len(states), 1)) ** 0.5
@@ -98,8 +94,8 @@ class _Bandpass:
         """Move the mean of the unflagged ``residual`` into the levels."""
         spectra, flags = transposed(residual), transposed(flags)
         offsets = [means(spectra, flags | ~state[:, None]) for state in self._states]
-        levels = [_without_lines(level) for level in self._levels + offsets]
-        change = np.nan_to_num(levels - self._levels)
+        better = [_without_lines(level) for level in self._levels + offsets]
+        change = np.nan_to_num(better - self._levels)
         self._levels += change
         change = change.T @ self._states
         self._values -= change

@@ -73,7 +73,9 @@ def _factorise(bands: np.ndarray, tension: float) -> None:
         links = tension * np.float32((i > 0) + (i < size - 1))
         for k in range(columns):
             bands[i, 1, k] -= tension
-            bands[i, 0, k] = np.float32(1) / np.sqrt(max(bands[i, 0, k] + links, tension * np.float32(0.01)))
+            bands[i, 0, k] = np.float32(1) / np.sqrt(
+                max(bands[i, 0, k] + links, tension * np.float32(0.01))
+            )
         for lag in range(1, min(4, size - i)):
             for k in range(columns):
                 bands[i, lag, k] *= bands[i, 0, k]

@@ -9,9 +9,7 @@ import xarray as xr
 from xska21.core.model import WATERFALLS, Kind
 from xska21.core.options import Model, Number
 from xska21.rfi import detectors
-from xska21.rfi.fringes import score_fringes
-from xska21.rfi.method import METHODS
-from xska21.rfi.powers import score_powers
+from xska21.rfi.method import METHODS, Threshold
 from xska21.rfi.robust import transposed
 from xska21.rfi.tiles import Waterfall, over_waterfalls
 
@@ -39,7 +37,7 @@ class SumThreshold(Model):
     """
 
     kinds: ClassVar[tuple[Kind, ...]] = WATERFALLS
-    threshold: Annotated[float, Number(above=1)] = 5.5
+    threshold: Threshold = 5.5
     dilation: Annotated[float, Number(least=0, most=0.5)] = 0.1
 
     def flag(self, data: xr.Dataset) -> xr.Dataset:
@@ -47,12 +45,7 @@ class SumThreshold(Model):
         return data.assign(over_waterfalls(data, self._find))
 
     def _find(self, waterfall: Waterfall) -> tuple[np.ndarray, ...]:
-        return (self._widened(*self._scored(waterfall)),)
-
-    def _scored(self, waterfall: Waterfall) -> tuple[np.ndarray, np.ndarray]:
-        values, precision = waterfall.values, waterfall.precision
-        found = score_fringes(values, precision, self._detect) if values.dtype.kind == "c" else None
-        return found or score_powers(values, waterfall.firing, precision, self._detect)
+        return (self._widened(*waterfall.scored(self._detect)),)
 
     def _search(self, score: np.ndarray, flags: np.ndarray, limits: np.ndarray) -> None:
         detectors.sum_threshold(score, flags, limits)

@@ -13,6 +13,9 @@ from xska21.core.block import Block
 from xska21.core.compiled import kernel
 from xska21.core.timing import stretches
 from xska21.core.waterfalls import Tile, Tiling, map_tiles
+from xska21.rfi.fitting import Detector
+from xska21.rfi.fringes import score_fringes
+from xska21.rfi.powers import score_powers
 from xska21.rfi.robust import median, transposed
 
 _TIMES, _HALO, _CHANNELS = 1024, 64, 1024
@@ -29,6 +32,12 @@ class Waterfall:
     seconds: np.ndarray
     #: The root of each weight over its channel's usual one, if weights change with time.
     precision: np.ndarray | None
+
+    def scored(self, detect: Detector) -> tuple[np.ndarray, np.ndarray]:
+        """Each value's height over the background in units of the noise, and what that flags."""
+        is_complex = self.values.dtype.kind == "c"
+        found = score_fringes(self.values, self.precision, detect) if is_complex else None
+        return found or score_powers(self.values, self.firing, self.precision, detect)
 
 
 def over_waterfalls(
@@ -56,7 +65,9 @@ def _on_host(
 
 def _waterfall(block: Block, labels: Mapping[str, np.ndarray]) -> Waterfall:
     values, good = to_host(block.values)[:, 0], to_host(block.good())[:, 0]
-    single = transposed(values.astype(np.complex64 if values.dtype.kind == "c" else np.float32, copy=False))
+    single = transposed(
+        values.astype(np.complex64 if values.dtype.kind == "c" else np.float32, copy=False)
+    )
     _blank(single, transposed(good))
     firing = np.broadcast_to(labels.get("noise_diode", np.zeros((1, 1, 1)))[:, 0, 0], len(values))
     precision = None

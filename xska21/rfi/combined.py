@@ -1,0 +1,59 @@
+"""Flagging what is too faint in any one dish or baseline."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+from xska21.core.model import layout_of
+from xska21.rfi.method import METHODS
+from xska21.rfi.thresholds import SumThreshold
+from xska21.rfi.tiles import Waterfall, over_waterfalls
+
+# Scores travel as bytes: they are small, and their sum does not depend on its order.
+_STEPS_PER_SIGMA, _MOST, _FLAGGED, _MISSING = 16, 100, 127, -128
+_CERTAIN = 1e6
+
+
+@METHODS.register("combined")
+@dataclass(frozen=True)
+class Combined(SumThreshold):
+    """`SumThreshold` on each dish or baseline, and then on the sum of what that leaves in all.
+
+    In n of them it finds what is √n times fainter. Whatever it finds in the sum is flagged in all,
+    as is whatever it finds in half of them, and at least two.
+    """
+
+    def flag(self, data: xr.Dataset) -> xr.Dataset:
+        """``data`` with a ``FLAG`` for every value."""
+        main, (_, row, _) = layout_of(data)
+        if data.sizes[row] == 1:
+            return super().flag(data)
+        own = over_waterfalls(data, self._find_and_score, score=np.int8)
+        total = data[[main]].isel({row: [0]}).assign({main: _summed(own["score"], row)})
+        shared = over_waterfalls(total, self._find_in_sum)["FLAG"]
+        return data.assign(FLAG=own["FLAG"] | shared.squeeze(row))
+
+    def _find_and_score(self, waterfall: Waterfall) -> tuple[np.ndarray, ...]:
+        score, flags = waterfall.scored(self._detect)
+        coded = np.rint(_STEPS_PER_SIGMA * score).clip(-_MOST, _MOST).astype(np.int8)
+        coded[np.isnan(score)] = _MISSING
+        coded[flags & ~np.isnan(waterfall.values.real)] = _FLAGGED
+        return self._widened(score, flags), coded
+
+    def _find_in_sum(self, waterfall: Waterfall) -> tuple[np.ndarray, ...]:
+        score = waterfall.values
+        return (self._widened(score, self._detect(score, score == _CERTAIN)),)
+
+
+def _summed(coded: xr.Variable, row: str) -> xr.Variable:
+    """The score of all rows together, which has a single row."""
+    is_kept = (coded != _FLAGGED) & (coded != _MISSING)
+    total, kept, votes = (
+        terms.reduce(np.sum, row, keepdims=True, dtype=np.int32)
+        for terms in (coded * is_kept, is_kept, coded == _FLAGGED)
+    )
+    # The quarter keeps a sum from being zero, which would read as lost data.
+    score = ((total + 0.25) / (_STEPS_PER_SIGMA * kept**0.5 + (kept == 0))).astype(np.float32)
+    is_common = (votes >= kept) & (votes >= 2)
+    return score.where(~is_common, np.float32(_CERTAIN))
