@@ -1,0 +1,121 @@
+"""Reduce, solve and apply for a scan: one solution for each dish in each stretch of time."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import astropy.units as u
+import numpy as np
+import xarray as xr
+
+from xska21.calibration.applying import Plan, apply_solution
+from xska21.calibration.record import CALIBRATED, exposure, has_variances, holds_diode, raw_unit
+from xska21.core.graph import Solution, solve
+from xska21.core.model import measured
+from xska21.core.timing import seconds_of
+from xska21.core.units import in_units, label
+from xska21.core.waterfalls import Tiling, map_tiles, reduce_tiles
+
+_TILE_VALUES, _FEWEST_TIMES = 2**19, 128
+
+
+class Intervals:
+    """A scan in tiles of one dish and all channels, which no solution's stretch cuts through.
+
+    Kernels find these labels: ``firing`` and the ``diode``'s temperature, ``exposure``,
+    ``elevation``, ``across`` (from -1 to 1 through the stretch), ``radiometer`` (the relative
+    noise expected in a second), and any ``more``.
+    """
+
+    def __init__(
+        self, scan: xr.Dataset, stretches: list[slice], diode: Any = 0.0, **more: xr.Variable
+    ) -> None:
+        self._labels = _labels(scan, stretches) | {"diode": diode} | more
+        self._scan = measured(scan).reset_coords(drop=True).assign_coords(self._labels)
+        self._stretches = stretches
+        self._times = max(_FEWEST_TIMES, _TILE_VALUES // scan.sizes["frequency"])
+        self._tiling = Tiling.of(scan, stretches, times=self._times)
+        starts = [run.start for run in self._tiling.times]
+        self._runs = [range(*np.searchsorted(starts, [s.start, s.stop])) for s in stretches]
+
+    def solved(
+        self,
+        kernel: Callable[..., Any],
+        *shared: Solution,
+        solver: Callable[..., Any],
+        options: Sequence[Any],
+        halo: int = 0,
+    ) -> Solution:
+        """``solver(option, *results)`` of ``kernel(block, tile, *shared)``, by stretch and dish."""
+        tiling = Tiling.of(self._scan, self._stretches, times=self._times, halo=halo)
+        results = reduce_tiles(self._scan, tiling, kernel, *shared, labels=list(self._labels))
+        jobs = [
+            (option, *(results[run, row, 0] for run in runs))
+            for runs, option in zip(self._runs, options, strict=True)
+            for row in range(len(tiling.rows))
+        ]
+        return self.by_tile(*(solve(solver, *job) for job in jobs))
+
+    def by_tile(self, *solutions: Solution) -> Solution:
+        """One solution for each stretch and dish, or one for all, to be looked up by tile."""
+        return solve(_Lookup, self._runs, len(self._tiling.rows), *solutions)
+
+    def applied(self, solutions: Solution, offsets: Sequence[str] = ()) -> xr.Dataset:
+        """The calibrated scan, with its gain and the ``offsets`` that were subtracted."""
+        scan, kind = self._scan, self._scan.SPECTRUM.dtype
+        outputs = {"SPECTRUM": kind, "WEIGHT": kind, "FLAG": bool, "gain": kind}
+        found = map_tiles(
+            scan,
+            self._tiling,
+            apply_solution,
+            solutions,
+            Plan(offsets, has_variances(scan)),
+            outputs=outputs | dict.fromkeys(offsets, kind),
+            summaries={"system_temperature": float},
+            labels=list(self._labels),
+        )
+        found["system_temperature"] = self._along_time(found["system_temperature"])
+        units = {"WEIGHT": u.K**-2, "FLAG": u.one, "gain": raw_unit(scan.SPECTRUM) / u.K}
+        for name, variable in found.items():
+            variable.attrs = {"units": label(units.get(name, u.K))}
+        found["SPECTRUM"].attrs[CALIBRATED] = 1
+        return xr.Dataset(found)
+
+    def _along_time(self, summary: xr.Variable) -> xr.Variable:
+        sizes = self._tiling.chunks[0]
+        run = np.repeat(np.arange(len(sizes)), sizes)
+        return xr.Variable(("time", "antenna_name"), _whole(summary.data[..., 0])[run])
+
+
+def _whole(array: Any) -> Any:
+    return array.rechunk(-1, method="tasks") if hasattr(array, "rechunk") else array
+
+
+class _Lookup(dict[tuple[int, int], Any]):
+    def __init__(self, stretches: list[range], rows: int, *solutions: Any) -> None:
+        for number, runs in enumerate(stretches):
+            for row in range(rows):
+                solution = solutions[(number * rows + row) % len(solutions)]
+                self.update({(run, row): solution for run in runs})
+
+
+def _labels(scan: xr.Dataset, stretches: list[slice]) -> dict[str, Any]:
+    seconds, frequency = seconds_of(scan), scan.frequency.values
+    across = [
+        2 * (seconds[s] - seconds[s.start]) / (np.ptp(seconds[s]) or 1) - 1 for s in stretches
+    ]
+    width = np.median(np.diff(frequency)) if len(frequency) > 1 else 1e6
+    polarisations = 1 if "polarization" in scan.coords else 2
+    return {
+        "firing": scan.noise_diode.variable.astype(bool) if holds_diode(scan) else False,
+        "exposure": exposure(scan),
+        "elevation": angle(scan, "elevation"),
+        "across": xr.Variable("time", np.concatenate(across)),
+        "radiometer": (polarisations * width) ** -0.5,
+    }
+
+
+def angle(scan: xr.Dataset, name: str) -> xr.Variable:
+    """A pointing coordinate in degrees; zero, and so no trend, unless it is known throughout."""
+    degrees = in_units(scan[name], "deg", name) if name in scan.variables else np.nan
+    known = np.isfinite(degrees).all()
+    return xr.Variable(scan[name].dims, degrees) if known else xr.Variable((), 0.0)

@@ -1,0 +1,23 @@
+"""What a calibration method must provide."""
+
+from typing import ClassVar, Protocol, runtime_checkable
+
+import xarray as xr
+
+from xska21.core.model import Kind
+from xska21.core.registry import Registry
+
+
+@runtime_checkable
+class Calibrator(Protocol):
+    """A calibration method. Its data have ascending axes and no extra ones, and may be lazy."""
+
+    #: The kinds of data that it calibrates.
+    kinds: ClassVar[tuple[Kind, ...]]
+
+    def calibrate(self, data: xr.Dataset) -> xr.Dataset:
+        """The new variables: the data, ``WEIGHT``, ``FLAG``, ``gain`` and any other solutions."""
+
+
+#: The methods that `calibrate` knows by name.
+METHODS: Registry[Calibrator] = Registry("calibrate", Calibrator)

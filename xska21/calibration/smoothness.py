@@ -1,0 +1,70 @@
+"""Kernels: taking the noise out of a solution, and no more than the noise."""
+
+import numpy as np
+from scipy.fft import dct, idct
+from scipy.ndimage import binary_dilation, median_filter
+
+from xska21.calibration.scatter import deviation
+from xska21.numerics.splines import Curve, smoothest_curve
+
+_OUTLIER = 4.0
+_MOST_INTERVALS = 512
+_ROUNDS = 3
+# A gain that is not this many times its error has failed.
+_LEAST_SIGNIFICANCE = 10.0
+# The chance that noise alone passes for a ripple, and how many modes a ripple spills into.
+_FALSE_ALARM, _SPILL = 0.01, 2
+
+
+def smooth_spectrum(values: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A spectrum and its inverse variance, smoothed except where it is truly rough."""
+    channel, usable = np.arange(len(values), dtype=float), (weight > 0) & np.isfinite(values)
+    usable &= ~_spikes(values, weight)
+    if np.count_nonzero(usable) < 16:
+        return values, weight
+    curve = smoothest_curve(channel[usable], values[usable], weight[usable], len(values))
+    smooth = curve(channel)
+    usable &= (values - smooth) ** 2 * weight < _OUTLIER**2
+    return np.where(usable, smooth, values), np.where(usable, weight * curve.span, weight)
+
+
+def _spikes(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Channels beside a sharp bend. One of them would make a whole curve flexible."""
+    bend = np.diff(values, 2) ** 2 / (1 / weight[2:] + 4 / weight[1:-1] + 1 / weight[:-2])
+    sharp = np.zeros(len(values), bool)
+    sharp[1:-1] = bend > _OUTLIER**2
+    return binary_dilation(sharp)
+
+
+def bandpass(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """`smooth_spectrum` of gains: NaN where they are not surely positive."""
+    smooth, weight = smooth_spectrum(values, weight)
+    return np.where(smooth * np.sqrt(weight) > _LEAST_SIGNIFICANCE, smooth, np.nan)
+
+
+def drift(time: np.ndarray, level: np.ndarray, weight: np.ndarray) -> tuple[Curve, np.ndarray]:
+    """A smooth curve through levels, and which of them are not outliers.
+
+    Their noise is measured from their differences, since the sky and 1/f noise add to it.
+    """
+    steps = np.diff(level) / np.sqrt(1 / weight[1:] + 1 / weight[:-1])
+    weight = weight / np.fmax(deviation(steps), 1) ** 2
+    kept = np.abs(level - _running_median(level)) * np.sqrt(weight) < _OUTLIER
+    for _ in range(_ROUNDS):
+        used, intervals = kept, min(len(time), _MOST_INTERVALS)
+        curve = smoothest_curve(time[used], level[used], weight[used], intervals)
+        kept = np.abs(level - curve(time)) * np.sqrt(weight) < _OUTLIER
+        if not kept.any() or np.array_equal(kept, used):
+            break
+    return curve, used
+
+
+def _running_median(values: np.ndarray) -> np.ndarray:
+    return median_filter(values, 5, mode="mirror") if len(values) > 5 else values
+
+
+def significant(spectra: np.ndarray, noise: float) -> np.ndarray:
+    """Only the waves along the band that stand clear of white noise of rms ``noise``."""
+    waves = dct(spectra, norm="ortho")
+    found = np.abs(waves) > noise * np.sqrt(2 * np.log(waves.size / _FALSE_ALARM))
+    return idct(waves * binary_dilation(found, np.ones((1, 2 * _SPILL + 1))), norm="ortho")
