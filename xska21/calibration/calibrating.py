@@ -2,12 +2,17 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import xarray as xr
 
+from xska21.calibration.diode import Diode
 from xska21.calibration.given import Given
 from xska21.calibration.method import METHODS, Calibrator
+from xska21.calibration.record import diode_temperature, holds_diode
+from xska21.calibration.sky import Sky
+from xska21.calibration.source import Source
 from xska21.core.errors import InputError
 from xska21.core.model import NOUNS, ascending, in_order_of, kind_of, layout_of
 from xska21.core.verb import verb
@@ -34,7 +39,7 @@ def calibrate(
     method
         A method's name, any `~xska21.calibration.Calibrator`, or a list of those to apply in
         turn. By default ``"diode"``; or ``"sky"`` if ``sky=`` is given, and ``"source"`` if
-        ``flux=`` is.
+        ``flux=`` is. Those two start with ``"diode"`` if one fires.
     gains
         Gains to apply in place of solving, as for `~xska21.calibration.Given`.
     **options
@@ -49,7 +54,8 @@ def calibrate(
         is the median over the band with the diode off.
     """
     if gains is None:
-        return functools.reduce(_calibrated, _resolved(method, options), data)
+        first, *rest = _resolved(method, options)
+        return functools.reduce(_calibrated, [*_after_diode(data, first), *rest], data)
     if options or method not in (None, "given"):
         raise InputError("gains= are applied as they are; give either them or a method")
     return _calibrated(data, Given(gains))
@@ -66,6 +72,15 @@ def _resolved(method: Any, options: dict[str, Any]) -> list[Calibrator]:
             "['diode', xs.calibration.Sky(sky=model)]"
         )
     return [METHODS.resolve(each, {}) for each in method]
+
+
+def _after_diode(data: xr.Dataset, method: Calibrator) -> list[Calibrator]:
+    """The diode's own step takes it out exactly, even if the sky must then set the scale."""
+    if not (isinstance(method, Sky | Source) and holds_diode(data)):
+        return [method]
+    if diode_temperature(data) is not None:
+        return [Diode(), method]
+    return [Diode(1.0), replace(method, bandpass=True) if isinstance(method, Sky) else method]
 
 
 def _calibrated(data: xr.Dataset, method: Calibrator) -> xr.Dataset:

@@ -49,13 +49,8 @@ class Given:
         gain, raw = self._gain(data), data.SPECTRUM
         divided = data.assign(SPECTRUM=(raw.variable / gain).astype(raw.dtype))
         divided.SPECTRUM.attrs = raw.attrs | {"units": "K"}
-        if "WEIGHT" in data and not holds_diode(data):
-            # With no diode, weights that omit time are right at every time.
-            data = data.assign(WEIGHT=data.WEIGHT.variable.set_dims(raw.sizes))
-        if has_variances(data):
-            divided["WEIGHT"] = data.WEIGHT.variable * gain**2
         if "WEIGHT" in data:
-            divided.WEIGHT.attrs = {"units": label(u.K**-2)} if has_variances(data) else {}
+            divided["WEIGHT"] = _weight(data, gain)
         intervals = Intervals(divided, stretches(data), _diode(data))
         found = intervals.applied(intervals.by_tile(_Unity()))
         gain = gain.set_dims(found.gain.sizes).astype(raw.dtype)
@@ -70,6 +65,15 @@ class Given:
         gain = gain if is_dask_collection(data) else computed(gain)
         gain = xr.Variable(gain.dims, beside(gain.data, data.SPECTRUM.data)).astype(float)
         return gain.where((gain > 0) & (gain < np.inf))
+
+
+def _weight(scan: xr.Dataset, gain: xr.Variable) -> xr.Variable:
+    """Inverse variances in K if the scan has any, even constant ones; else no more than a mask."""
+    weight = scan.WEIGHT.variable
+    if not has_variances(scan.assign(WEIGHT=weight.set_dims(scan.SPECTRUM.sizes))):
+        return xr.Variable(weight.dims, weight.data)
+    weight = (weight * gain**2).set_dims(scan.SPECTRUM.sizes)
+    return xr.Variable(weight.dims, weight.data, {"units": label(u.K**-2)})
 
 
 def _diode(scan: xr.Dataset) -> Any:

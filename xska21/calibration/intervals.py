@@ -1,6 +1,8 @@
 """Reduce, solve and apply for a scan: one solution for each dish in each stretch of time."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import cycle
 from typing import Any
 
 import astropy.units as u
@@ -9,9 +11,10 @@ import xarray as xr
 
 from xska21.calibration.applying import Plan, apply_solution
 from xska21.calibration.record import CALIBRATED, exposure, has_variances, holds_diode, raw_unit
+from xska21.core.errors import InputError
 from xska21.core.graph import Solution, solve
 from xska21.core.model import measured
-from xska21.core.timing import seconds_of
+from xska21.core.timing import seconds_of, stretches
 from xska21.core.units import in_units, label
 from xska21.core.waterfalls import Tiling, map_tiles, reduce_tiles
 
@@ -19,23 +22,24 @@ _TILE_VALUES, _FEWEST_TIMES = 2**19, 128
 
 
 class Intervals:
-    """A scan in tiles of one dish and all channels, which no solution's stretch cuts through.
+    """A scan in tiles of one dish and all channels. Each of the ``spans`` is whole stretches.
 
     Kernels find these labels: ``firing`` and the ``diode``'s temperature, ``exposure``,
-    ``elevation``, ``across`` (from -1 to 1 through the stretch), ``radiometer`` (the relative
-    noise expected in a second), and any ``more``.
+    ``elevation``, ``azimuth``, ``across`` (from -1 to 1 through the span), ``radiometer`` (the
+    relative noise expected in a second) and, if they are to be ``pointed``, ``ra`` and ``dec``.
     """
 
     def __init__(
-        self, scan: xr.Dataset, stretches: list[slice], diode: Any = 0.0, **more: xr.Variable
+        self, scan: xr.Dataset, spans: list[slice], diode: Any = 0.0, *, pointed: bool = False
     ) -> None:
-        self._labels = _labels(scan, stretches) | {"diode": diode} | more
+        self._labels = _labels(scan, spans) | {"diode": diode} | (_aim(scan) if pointed else {})
         self._scan = measured(scan).reset_coords(drop=True).assign_coords(self._labels)
-        self._stretches = stretches
-        self._times = max(_FEWEST_TIMES, _TILE_VALUES // scan.sizes["frequency"])
-        self._tiling = Tiling.of(scan, stretches, times=self._times)
+        self._has_variances = has_variances(scan)
+        times = max(_FEWEST_TIMES, _TILE_VALUES // scan.sizes["frequency"])
+        self._tiles = partial(Tiling.of, scan, stretches(scan), times=times)
+        self._tiling = self._tiles()
         starts = [run.start for run in self._tiling.times]
-        self._runs = [range(*np.searchsorted(starts, [s.start, s.stop])) for s in stretches]
+        self._runs = [range(*np.searchsorted(starts, [s.start, s.stop])) for s in spans]
 
     def solved(
         self,
@@ -45,18 +49,21 @@ class Intervals:
         options: Sequence[Any],
         halo: int = 0,
     ) -> Solution:
-        """``solver(option, *results)`` of ``kernel(block, tile, *shared)``, by stretch and dish."""
-        tiling = Tiling.of(self._scan, self._stretches, times=self._times, halo=halo)
-        results = reduce_tiles(self._scan, tiling, kernel, *shared, labels=list(self._labels))
+        """``solver(option, *results)`` of ``kernel(block, tile, *shared)``, by span and dish.
+
+        There is one of the ``options`` for each span, or one for all.
+        """
+        tiling, labels = self._tiles(halo=halo), list(self._labels)
+        results = reduce_tiles(self._scan, tiling, kernel, *shared, labels=labels)
         jobs = [
             (option, *(results[run, row, 0] for run in runs))
-            for runs, option in zip(self._runs, options, strict=True)
+            for runs, option in zip(self._runs, cycle(options))
             for row in range(len(tiling.rows))
         ]
         return self.by_tile(*(solve(solver, *job) for job in jobs))
 
     def by_tile(self, *solutions: Solution) -> Solution:
-        """One solution for each stretch and dish, or one for all, to be looked up by tile."""
+        """One solution for each span and dish, or one for all, to be looked up by tile."""
         return solve(_Lookup, self._runs, len(self._tiling.rows), *solutions)
 
     def applied(self, solutions: Solution, offsets: Sequence[str] = ()) -> xr.Dataset:
@@ -68,7 +75,7 @@ class Intervals:
             self._tiling,
             apply_solution,
             solutions,
-            Plan(offsets, has_variances(scan)),
+            Plan(offsets, self._has_variances),
             outputs=outputs | dict.fromkeys(offsets, kind),
             summaries={"system_temperature": float},
             labels=list(self._labels),
@@ -91,31 +98,36 @@ def _whole(array: Any) -> Any:
 
 
 class _Lookup(dict[tuple[int, int], Any]):
-    def __init__(self, stretches: list[range], rows: int, *solutions: Any) -> None:
-        for number, runs in enumerate(stretches):
+    def __init__(self, spans: list[range], rows: int, *solutions: Any) -> None:
+        for number, runs in enumerate(spans):
             for row in range(rows):
                 solution = solutions[(number * rows + row) % len(solutions)]
                 self.update({(run, row): solution for run in runs})
 
 
-def _labels(scan: xr.Dataset, stretches: list[slice]) -> dict[str, Any]:
+def _labels(scan: xr.Dataset, spans: list[slice]) -> dict[str, Any]:
     seconds, frequency = seconds_of(scan), scan.frequency.values
-    across = [
-        2 * (seconds[s] - seconds[s.start]) / (np.ptp(seconds[s]) or 1) - 1 for s in stretches
-    ]
+    across = [2 * (seconds[s] - seconds[s.start]) / (np.ptp(seconds[s]) or 1) - 1 for s in spans]
     width = np.median(np.diff(frequency)) if len(frequency) > 1 else 1e6
     polarisations = 1 if "polarization" in scan.coords else 2
     return {
         "firing": scan.noise_diode.variable.astype(bool) if holds_diode(scan) else False,
         "exposure": exposure(scan),
-        "elevation": angle(scan, "elevation"),
+        "elevation": _angle(scan, "elevation"),
+        "azimuth": _angle(scan, "azimuth"),
         "across": xr.Variable("time", np.concatenate(across)),
         "radiometer": (polarisations * width) ** -0.5,
     }
 
 
-def angle(scan: xr.Dataset, name: str) -> xr.Variable:
+def _angle(scan: xr.Dataset, name: str) -> xr.Variable:
     """A pointing coordinate in degrees; zero, and so no trend, unless it is known throughout."""
     degrees = in_units(scan[name], "deg", name) if name in scan.variables else np.nan
     known = np.isfinite(degrees).all()
     return xr.Variable(scan[name].dims, degrees) if known else xr.Variable((), 0.0)
+
+
+def _aim(scan: xr.Dataset) -> dict[str, xr.Variable]:
+    if not {"ra", "dec"} <= scan.variables.keys():
+        raise InputError("the scan has no ra and dec; give them as coordinates, in degrees")
+    return {k: xr.Variable(scan[k].dims, in_units(scan[k], "deg", k)) for k in ("ra", "dec")}

@@ -87,7 +87,10 @@ def raw_unit(array: xr.DataArray) -> u.UnitBase:
 
 
 def has_variances(scan: xr.Dataset) -> bool:
-    """Whether ``WEIGHT`` is the inverse variance of each sample, by its units and dimensions."""
+    """Whether ``WEIGHT`` is the inverse variance of each sample, by its units and dimensions.
+
+    Raw weights seldom know of the diode, which can double the noise.
+    """
     if "WEIGHT" not in scan or "time" not in scan.WEIGHT.dims or "units" not in scan.WEIGHT.attrs:
         return False
-    return bool(raw_unit(scan.WEIGHT) == raw_unit(scan.SPECTRUM) ** -2)
+    return raw_unit(scan.WEIGHT) == raw_unit(scan.SPECTRUM) ** -2 and not holds_diode(scan)

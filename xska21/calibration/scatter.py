@@ -6,6 +6,7 @@ from scipy.special import ndtri
 from xska21.core.backend import to_host
 from xska21.core.block import Block
 from xska21.core.waterfalls import Tile
+from xska21.geometry.frames import to_vectors
 
 _MOST_VALUES = 2**16
 # A spectrometer's window correlates channels that are nearer than this.
@@ -38,6 +39,11 @@ def spectra_at(block: Block, times: np.ndarray) -> np.ndarray:
 def per_time(tile: Tile, name: str) -> np.ndarray:
     """A label of one dish, at each time that its block holds."""
     return np.broadcast_to(tile.labels[name][:, 0, 0], len(tile.labels["time"]))
+
+
+def pointing(tile: Tile) -> np.ndarray:
+    """Unit vectors to where one dish points."""
+    return to_vectors(per_time(tile, "ra"), per_time(tile, "dec"))
 
 
 def relative_noise(block: Block, tile: Tile) -> np.ndarray:

@@ -10,8 +10,6 @@ from xska21.numerics.splines import Curve, smoothest_curve
 _OUTLIER = 4.0
 _MOST_INTERVALS = 512
 _ROUNDS = 3
-# A gain that is not this many times its error has failed.
-_LEAST_SIGNIFICANCE = 10.0
 # The chance that noise alone passes for a ripple, and how many modes a ripple spills into.
 _FALSE_ALARM, _SPILL = 0.01, 2
 
@@ -36,10 +34,10 @@ def _spikes(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
     return binary_dilation(sharp)
 
 
-def bandpass(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """`smooth_spectrum` of gains: NaN where they are not surely positive."""
+def bandpass(values: np.ndarray, weight: np.ndarray, significance: float) -> np.ndarray:
+    """`smooth_spectrum` of gains: NaN where one is not ``significance`` times its error."""
     smooth, weight = smooth_spectrum(values, weight)
-    return np.where(smooth * np.sqrt(weight) > _LEAST_SIGNIFICANCE, smooth, np.nan)
+    return np.where(smooth * np.sqrt(weight) > significance, smooth, np.nan)
 
 
 def drift(time: np.ndarray, level: np.ndarray, weight: np.ndarray) -> tuple[Curve, np.ndarray]:
@@ -68,3 +66,13 @@ def significant(spectra: np.ndarray, noise: float) -> np.ndarray:
     waves = dct(spectra, norm="ortho")
     found = np.abs(waves) > noise * np.sqrt(2 * np.log(waves.size / _FALSE_ALARM))
     return idct(waves * binary_dilation(found, np.ones((1, 2 * _SPILL + 1))), norm="ortho")
+
+
+def orthonormal(gram: np.ndarray) -> np.ndarray:
+    """Rows that mix each term with those before it; none for one that they already explain."""
+    rows = np.empty((0, len(gram)))
+    for row in np.eye(len(gram)):
+        rest = row - (rows @ gram @ row) @ rows
+        if (size := rest @ gram @ rest) > 1e-8:
+            rows = np.vstack([rows, rest / np.sqrt(size)])
+    return rows

@@ -13,11 +13,12 @@ import numpy as np
 from xska21.calibration.applying import Product
 from xska21.calibration.firings import Firings, rank_one, trends
 from xska21.calibration.scatter import per_time
-from xska21.calibration.smoothness import bandpass, drift, significant
+from xska21.calibration.smoothness import bandpass, drift, orthonormal, significant
 from xska21.core.waterfalls import Tile
 from xska21.numerics.splines import Curve
 
 _FEWEST_FOR_TRENDS = 20
+_LEAST_SIGNIFICANCE = 10.0
 # A gain holds for this many of the diode's longest pauses from a good firing.
 _REACH = 10
 
@@ -53,7 +54,7 @@ def track(pause: float, *tiles: Firings | None) -> DiodeSolution | None:
     if not (valid := (level > 0) & np.isfinite(weight)).any():
         return None
     curve, kept = drift(time[valid], level[valid], weight[valid])
-    spectra = bandpass(spectrum, scales**2 @ weights[:, 0])[None]
+    spectra = bandpass(spectrum, scales**2 @ weights[:, 0], _LEAST_SIGNIFICANCE)[None]
     if kept.sum() >= _FEWEST_FOR_TRENDS:
         followed = np.concatenate([p.trends for p in parts])[valid], weight[valid]
         changes = _changes(*followed, sums, weights, np.outer(scales, spectrum)[:, None])
@@ -68,19 +69,9 @@ def _changes(
     score = (mean * (sums - mean * weights)).sum(axis=0)
     information = (mean[:, 0] ** 2 * weights[:, 0]).sum(axis=0)
     usual = np.median(information[information > 0])
-    independent = _orthonormal(trends, weight)[1:]
+    independent = orthonormal((trends.T * weight) @ trends / weight.sum())[1:]
     slopes = independent @ score / np.maximum(information, usual)
     return independent.T @ significant(slopes, usual**-0.5) if len(slopes) else 0 * score
-
-
-def _orthonormal(trends: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Rows that mix each trend with those before it; none for one that they already explain."""
-    gram, rows = (trends.T * weight) @ trends / weight.sum(), np.empty((0, trends.shape[1]))
-    for row in np.eye(len(gram)):
-        rest = row - (rows @ gram @ row) @ rows
-        if (size := rest @ gram @ rest) > 1e-8:
-            rows = np.vstack([rows, rest / np.sqrt(size)])
-    return rows
 
 
 def _lapses(time: np.ndarray, reach: float) -> np.ndarray:
