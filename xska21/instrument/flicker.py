@@ -10,6 +10,7 @@ from typing import Annotated
 
 import ducc0
 import numpy as np
+from scipy.linalg import toeplitz
 
 from xska21.core.backend import irfftn
 from xska21.core.options import Model, Number
@@ -17,6 +18,8 @@ from xska21.numerics.random import Key
 from xska21.numerics.sequences import MovingAverage
 
 _WAVES_AT_ONCE = 4096
+# The correlation has died away within so many bands.
+_PADDING = 16
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,24 @@ class Flicker(Model):
     alpha: Annotated[float, Number(above=0, most=4)] = 1.0
     beta: Annotated[float, Number(least=0.05, most=1)] = 0.25
 
+    def excess(self, frequency: np.ndarray) -> np.ndarray:
+        """Its spectrum over the white noise's, at each ``frequency`` in Hz."""
+        return (self.knee / frequency) ** self.alpha
+
+    def along_band(self, cycles: np.ndarray) -> np.ndarray:
+        """Its relative power at delays of so many ``cycles`` across the band."""
+        return (1 + (2 * cycles) ** 4) ** ((self.beta - 1) / (4 * self.beta))
+
+    def correlation(self, band: int) -> np.ndarray:
+        """Between channels 0, 1, 2... apart, in a ``band`` of so many."""
+        cycles = np.fft.rfftfreq(_PADDING * band) * band
+        covariance = np.fft.irfft(self.along_band(cycles))[:band]
+        return covariance / covariance[0]
+
+    def shares(self, shapes: np.ndarray) -> np.ndarray:
+        """Its power in each column of (channel, mode) unit vectors, over that in one channel."""
+        return np.sum(shapes * (toeplitz(self.correlation(len(shapes))) @ shapes), axis=0)
+
     def draw(
         self, key: Key, steps: np.ndarray, interval: float, channels: np.ndarray, band: int
     ) -> np.ndarray:
@@ -51,7 +72,7 @@ class Flicker(Model):
         # Over twice the length of the pass, so that its end is not tied to its start.
         period = ducc0.fft.good_size(2 * int(steps[-1]) + 2, True)
         average = MovingAverage([band / 8] if self.beta < 1 else [])
-        power = (1 + (average.theta * band / np.pi) ** 4) ** ((self.beta - 1) / (4 * self.beta))
+        power = self.along_band(average.theta * band / (2 * np.pi))
         root = np.sqrt(power / (power @ average.weight))
         kernel = average.kernels(channels, np.tile(root, (len(channels), 1, 1)))[:, 0]
         frequency = np.fft.rfftfreq(period, interval)
@@ -59,5 +80,5 @@ class Flicker(Model):
         for start in range(0, len(frequency), _WAVES_AT_ONCE):
             part = waves[:, start : start + _WAVES_AT_ONCE].view(np.float32)
             part[:] = kernel @ np.concatenate(average.noise((*key, start), channels, part.shape[1]))
-        amplitude = np.r_[0, (self.knee / frequency[1:]) ** (self.alpha / 2)] / np.sqrt(2 * period)
+        amplitude = np.sqrt(np.r_[0, self.excess(frequency[1:])] / (2 * period))
         return irfftn(waves * amplitude.astype(np.float32), [period]).take(steps, axis=1)

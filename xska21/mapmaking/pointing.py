@@ -1,0 +1,94 @@
+"""Where a scan points, and the grid that suits it."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xska21.core.errors import InputError
+from xska21.core.model import CUBES, as_dataset, checked, voxels_of
+from xska21.core.options import Number
+from xska21.core.units import parse_unit, whole_number
+from xska21.geometry.footprint import cells_under, map_around, middle_of
+from xska21.geometry.frames import frame_name, rotated, to_vectors
+from xska21.geometry.grid import grid_of
+
+_PIXELS_PER_BEAM = 4
+_STEPS_PER_PIXEL = 2
+# A field of a greater radius, in degrees, is mapped on the sphere.
+_WIDEST_FLAT = 25.0
+_FINEST = 2**20
+
+
+def directions_of(scan: xr.Dataset) -> np.ndarray:
+    """Unit vectors as (time, dish, 3), with one dish if all point alike; NaN where not known."""
+    dims = ("time", "antenna_name")
+    if any(k not in scan.variables or not set(scan[k].dims) <= set(dims) for k in ("ra", "dec")):
+        raise InputError("the scan needs ra and dec, for each time or for each time and dish")
+    ra, dec = (_degrees(scan[name], scan.sizes["time"]) for name in ("ra", "dec"))
+    if (np.abs(dec) > 90).any():
+        raise InputError("dec must lie between -90 and 90 degrees, or be NaN where it is not known")
+    directions = to_vectors(ra, dec)
+    directions[np.isnan(ra + dec)] = np.nan
+    if np.isnan(directions).all():
+        raise InputError("no sample has a finite ra and dec; check the scan's pointing")
+    return directions
+
+
+def _degrees(angle: xr.DataArray, times: int) -> np.ndarray:
+    values = angle.variable.set_dims(("time", "antenna_name")).values
+    values = values * parse_unit(angle.attrs.get("units", "deg")).to("deg")
+    return np.where(np.isfinite(values), values, np.nan) * np.ones((times, 1))
+
+
+def pixels_for(scan: xr.Dataset, like: Any, pixel_size: Any, nside: int | None) -> xr.Dataset:
+    """The coordinates of the grid that the options ask for."""
+    if sum(option is not None for option in (like, pixel_size, nside)) > 1:
+        raise InputError("give only one of like=, pixel_size= and nside=")
+    if like is not None:
+        cube = checked(as_dataset(like), "like=", CUBES)
+        if len({ds.cosmology.item() for ds in (scan, cube) if "cosmology" in ds.coords}) > 1:
+            raise InputError("like= has another cosmology than the data; use the same for both")
+        return voxels_of(cube).drop_vars("frequency")
+    directions = directions_of(scan)
+    known = directions[np.isfinite(directions[..., 0])]
+    if pixel_size is not None:
+        return map_around(known, Number("deg", above=0)(pixel_size, "pixel_size"))
+    if nside is None:
+        step = _pixel_size(scan, directions)
+        if middle_of(known)[1] <= _WIDEST_FLAT:
+            return map_around(known, step)
+        nside = 2 ** max(0, round(np.log2(np.degrees(np.sqrt(np.pi / 3)) / step)))
+    if whole_number(nside, "nside", least=1) > _FINEST:
+        raise InputError(f"nside must be at most {_FINEST}")
+    return cells_under(known, int(nside))
+
+
+def _pixel_size(scan: xr.Dataset, directions: np.ndarray) -> float:
+    """In degrees, to two digits."""
+    if "beam_fwhm" in scan.coords:
+        return float(f"{scan.beam_fwhm.values.min() / _PIXELS_PER_BEAM:.2g}")
+    steps = np.degrees(np.linalg.norm(np.diff(directions, axis=0), axis=-1))
+    if not (steps > 0).any():
+        raise InputError("the scan states no beam and does not move; give pixel_size= or like=")
+    return float(f"{_STEPS_PER_PIXEL * np.median(steps[steps > 0]):.2g}")
+
+
+def pixel_numbers(scan: xr.Dataset, pixels: xr.Dataset) -> xr.Variable:
+    """The pixel of each sample; -1 if it is off the grid, or holds the diode as well as the sky."""
+    grid, directions = grid_of(pixels), directions_of(scan)
+    known = np.isfinite(directions[..., 0])
+    number = np.full(known.shape, -1, np.int32)
+    number[known] = grid.locate(rotated(directions[known], "icrs", frame_name(grid.frame)))
+    if (number < 0).all():
+        raise InputError("the scan never points at the grid of like=; check its place and frame")
+    found = xr.Variable(("time", "antenna_name"), number)
+    found = found.squeeze("antenna_name") if number.shape[1] == 1 else found
+    return (found + 1) * ~diode_on(scan) - 1
+
+
+def diode_on(scan: xr.Dataset) -> xr.Variable:
+    """Where the diode is in the data. Calibration, which leaves a ``gain``, takes it out."""
+    if "noise_diode" not in scan.variables or "gain" in scan.variables:
+        return xr.Variable((), False)
+    return scan.noise_diode.variable.compute().astype(bool)

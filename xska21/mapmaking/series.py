@@ -1,0 +1,73 @@
+"""The samples of one dish over one run of time, on the host."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from xska21.core.backend import to_host
+from xska21.core.block import Block
+from xska21.core.waterfalls import Tile
+
+# So many equal values in a row are no longer chance.
+_STUCK = 8
+
+
+@dataclass(frozen=True)
+class Series:
+    """Values and weights as (time, column), both zero where missing; and each time's pixel."""
+
+    seconds: np.ndarray
+    pixel: np.ndarray
+    values: np.ndarray
+    weight: np.ndarray
+
+    @classmethod
+    def of(cls, block: Block, tile: Tile, split: int | None = None) -> Self:
+        """The spectra on the grid, of one split or of any. This is the copy from a device."""
+        seconds, pixel, number = np.broadcast_arrays(
+            *(tile.labels[name][:, 0, 0] for name in ("time", "pixel", "split_number"))
+        )
+        wanted = (pixel >= 0) & (number >= 0 if split is None else number == split)
+        values, weight = on_host(block, wanted)
+        return cls(seconds[wanted] - seconds[0], pixel[wanted], values, weight)
+
+    def __getitem__(self, columns: slice | np.ndarray) -> Self:
+        return replace(self, values=self.values[:, columns], weight=self.weight[:, columns])
+
+    def centred(self) -> Self:
+        """Less the weighted mean of each column."""
+        mean = np.einsum("ij,ij->j", self.values, self.weight) / nonzero(self.weight.sum(axis=0))
+        return replace(self, values=(self.values - mean) * (self.weight > 0))
+
+    def astype(self, dtype: type) -> Self:
+        """With its values and weights in another precision."""
+        return replace(self, values=self.values.astype(dtype), weight=self.weight.astype(dtype))
+
+
+def on_host(block: Block, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Float64 values and weights of one dish at some ``times``, both zero where missing.
+
+    So is a channel that never changes, and a zero among values that are mostly not: a receiver
+    that works gives neither.
+    """
+    arrays = (block.values, block.weight, block.flag)
+    block = Block(*(None if a is None else _rows(to_host(a)[:, 0], times) for a in arrays))
+    good = block.good()
+    values, count = np.where(good, block.values, np.float64(0)), good.sum(axis=0)
+    filled = values != 0
+    good &= filled | (2 * filled.sum(axis=0) <= count)
+    highest = values.max(axis=0, where=good, initial=-np.inf)
+    good &= (highest > values.min(axis=0, where=good, initial=np.inf)) | (count < _STUCK)
+    values *= good
+    weight = good if block.weight is None else np.where(good, block.weight, 0)
+    return values, weight.astype(float, copy=False)
+
+
+def _rows(array: np.ndarray, times: np.ndarray) -> np.ndarray:
+    return array if times.all() or len(array) < len(times) else array[times]
+
+
+def nonzero(divisor: np.ndarray) -> np.ndarray:
+    """``divisor`` with ones for its zeros, where what it divides is zero too."""
+    return np.where(divisor != 0, divisor, 1)
