@@ -137,7 +137,7 @@ CASES += [
 CASES += [(call, "plain") for call in CALLS if call.startswith(("flag", "clean", "like", "smooth"))]
 CASES += [("pspec-spherical", "plain box"), ("pspec-radial", "plain box")]
 CASES += waterfalls.CASES
-CALLS |= waterfalls.CALLS
+CALLS = waterfalls.CALLS | CALLS
 
 every_case = pytest.mark.parametrize(("call", "grid"), CASES)
 
@@ -183,8 +183,9 @@ def assert_same(result, reference):
 
 @every_case
 def test_lazy_in_gives_lazy_out(call, grid):
+    ds = sample(grid).chunk()
     with computing_forbidden():
-        lazy = CALLS[call](sample(grid).chunk())
+        lazy = CALLS[call](ds)
     assert dask.is_dask_collection(lazy)
     assert not dask.is_dask_collection(expected(call, grid))
     assert dict(lazy.sizes) == dict(expected(call, grid).sizes)
@@ -197,7 +198,7 @@ def test_lazy_in_gives_lazy_out(call, grid):
 def test_chunks_change_nothing(call, grid, data):
     ds = sample(grid)
     chunks = {
-        dim: data.draw(st.integers(size // 4, size), label=dim) for dim, size in ds.sizes.items()
+        dim: data.draw(st.integers(size // 4 or 1, size), label=dim) for dim, size in ds.sizes.items()
     }
     assert_same(CALLS[call](ds.chunk(chunks)).compute(), expected(call, grid))
 

@@ -57,7 +57,7 @@ SAMPLES = {"scan": raw_scan, "calibrated scan": calibrated_scan, "visibilities":
 
 
 def suits(registry, name, kind):
-    return kind in getattr(registry[name], "kinds", ("flat", "healpix"))
+    return kind in getattr(registry[name], "kinds", [kind])
 
 
 def _registry(module, name):
@@ -76,6 +76,7 @@ CALLS, CASES = {}, []
 for verb, registry, grids in (
     ("flag", xs.rfi.METHODS, ["scan", "visibilities"]),
     ("inpaint", _registry("rfi", "INPAINTERS"), ["calibrated scan", "visibilities"]),
+    ("clean", xs.foregrounds.METHODS, ["calibrated scan"]),
     ("calibrate", _registry("calibration", "METHODS"), ["scan"]),
     ("make_map", _registry("mapmaking", "METHODS"), ["calibrated scan"]),
 ):

@@ -69,7 +69,7 @@ _MARKS: dict[str, Kind] = {
 
 _COMPANIONS = ("WEIGHT", "FLAG")
 _RECORDS = ("cosmology", "projection", "beam_shape")
-_TRAVELLING = ("history", "cleaning", "frame")
+_TRAVELLING = ("history", "cleaning", "scan_cleaning", "frame")
 
 
 def kind_of(ds: xr.Dataset) -> Kind | None:
@@ -106,14 +106,18 @@ def as_dataarray(ds: xr.Dataset, name: str) -> xr.DataArray:
     return array.assign_attrs({key: ds.attrs[key] for key in _TRAVELLING if key in ds.attrs})
 
 
-def checked(ds: xr.Dataset, verb: str, kinds: tuple[Kind, ...]) -> xr.Dataset:
-    """``ds`` in the types that kernels expect, once its metadata are seen to suit ``verb``."""
-    kind = kind_of(ds)
-    if kind not in kinds:
+def require_kind(ds: xr.Dataset, verb: str, kinds: tuple[Kind, ...]) -> None:
+    """Refuse data of any other kind."""
+    if (kind := kind_of(ds)) not in kinds:
         wanted = " or ".join(dict.fromkeys("cube" if k in CUBES else NOUNS[k] for k in kinds))
         found = f"a {NOUNS[kind]}" if kind else f"data with dimensions {tuple(ds.dims)}"
         raise InputError(f"{verb} needs a {wanted}, not {found}; see xs.open, xs.cube and xs.box")
-    if kind not in LAYOUTS:
+
+
+def checked(ds: xr.Dataset, verb: str, kinds: tuple[Kind, ...]) -> xr.Dataset:
+    """``ds`` in the types that kernels expect, once its metadata are seen to suit ``verb``."""
+    require_kind(ds, verb, kinds)
+    if (kind := kind_of(ds)) not in LAYOUTS:
         return ds
     name, dims = LAYOUTS[kind]
     if lazy := [key for key, coord in ds.coords.items() if coord.chunks is not None]:

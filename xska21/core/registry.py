@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+import xarray as xr
 from dask.base import tokenize
 
 from xska21.core.errors import InputError
+from xska21.core.model import require_kind
 from xska21.core.options import by_name
 
 Method = TypeVar("Method")
@@ -53,6 +55,24 @@ class Registry(Generic[Method]):
         if unknown := sorted(options.keys() - set(fields)):
             raise InputError(f"{method} has no option {unknown[0]!r}; it takes {', '.join(fields)}")
         return cls(**options)
+
+    def suited(self, method: str | Method, options: dict[str, Any], data: xr.Dataset) -> Method:
+        """`resolve`, but a method that lists its ``kinds`` of data refuses any other."""
+        found = self.resolve(method, options)
+        if kinds := getattr(found, "kinds", None):
+            require_kind(data, type(found).__name__, kinds)
+        return found
+
+    def chain(self, methods: Any, options: dict[str, Any], data: xr.Dataset) -> list[Method]:
+        """One method, or a list of them to apply in turn, each `suited` to ``data``."""
+        if not isinstance(methods, list | tuple):
+            return [self.suited(methods, options, data)]
+        if options or not methods:
+            raise InputError(
+                f"{self._verb} takes a list of one method or more, which hold their own options: "
+                "give each as a name, or as an instance of its class"
+            )
+        return [self.suited(method, {}, data) for method in methods]
 
     def describe(self, method: Method) -> dict[str, Any]:
         """A record of ``method`` that JSON can hold."""

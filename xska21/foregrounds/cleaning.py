@@ -11,13 +11,14 @@ from dask.base import is_dask_collection
 from xska21.core.coordinates import grid_fingerprint
 from xska21.core.errors import InputError
 from xska21.core.graph import computed
-from xska21.core.model import CUBES, as_dataset, extra_dims, pixel_dims
+from xska21.core.model import CUBES, as_dataset, extra_dims, kind_of, pixel_dims
 from xska21.core.verb import verb
 from xska21.foregrounds.method import METHODS, Cleaner
+from xska21.foregrounds.scans import clean_scan
 from xska21.foregrounds.steps import Step, recorded_steps, take_step
 
 
-@verb(*CUBES, whole=lambda _: ["n_modes"])
+@verb(*CUBES, "scan", whole=lambda _: ["n_modes"])
 def clean(
     cube: xr.Dataset,
     /,
@@ -26,12 +27,12 @@ def clean(
     like: xr.Dataset | None = None,
     **options: Any,
 ) -> xr.Dataset:
-    """Remove the foregrounds from a cube.
+    """Remove the foregrounds from a cube; or from a scan, the modes that hold its 1/f noise.
 
     Parameters
     ----------
     cube
-        A flat or HEALPix cube.
+        A flat or HEALPix cube; or a scan, which is cleaned a dish and a stretch at a time.
     method
         A method's name (``"pca"`` by default), any `~xska21.foregrounds.Cleaner`, or a list of
         those to apply in turn.
@@ -45,11 +46,16 @@ def clean(
     xarray.Dataset
         ``SKY`` is the residual and ``FOREGROUND`` what was removed; both are NaN where data
         are missing. The method's fit comes with them: for PCA, ``mixing_matrix``,
-        ``eigenvalues``, ``mean_spectrum``, ``channel_weight`` and ``n_modes``.
+        ``eigenvalues``, ``mean_spectrum``, ``channel_weight`` and ``n_modes``. A scan has its
+        residual in ``SPECTRUM``, and of the fit only ``n_modes``.
     """
     if "n_modes" in cube.dims:
         raise InputError("the cube was cleaned with several n_modes; select one to clean it again")
-    methods = _resolved("pca" if method is None else method, options)
+    methods = METHODS.chain("pca" if method is None else method, options, cube)
+    if kind_of(cube) == "scan":
+        if like is not None:
+            raise InputError("like= is for cubes; each dish and stretch of a scan has its own fit")
+        return clean_scan(cube, methods)
     steps = [Step(each) for each in methods] if like is None else _steps_of(like, cube)
     named = [type(each) for each in methods]
     if like is not None and (
@@ -57,17 +63,6 @@ def clean(
     ):
         raise InputError("like= brings its own method and options; give one or the other")
     return functools.reduce(take_step, steps, cube)
-
-
-def _resolved(method: Any, options: dict[str, Any]) -> list[Cleaner]:
-    if not isinstance(method, list | tuple):
-        return [METHODS.resolve(method, options)]
-    if options or not method:
-        raise InputError(
-            "a list needs one method or more, which hold their own options, as "
-            "[xs.foregrounds.PCA(n_modes=2), 'gpr']"
-        )
-    return [METHODS.resolve(each, {}) for each in method]
 
 
 def _steps_of(like: xr.Dataset, cube: xr.Dataset) -> list[Step]:

@@ -1,14 +1,14 @@
 """Generalised morphological component analysis."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import numpy as np
 import xarray as xr
 
 from xska21.core.errors import InputError
 from xska21.core.graph import Solution, solve
-from xska21.core.model import ascending, voxels_of
+from xska21.core.model import CUBES, Kind, ascending, voxels_of
 from xska21.core.options import Model, Whole
 from xska21.foregrounds.method import METHODS
 from xska21.foregrounds.mixture import Decomposition, Mixture, ModeCount, labelled, principal_modes
@@ -44,6 +44,8 @@ class GMCA(Mixture, Model):
     Bobin et al. (2007), IEEE Trans. Image Processing 16, 2662; Carucci, Irfan & Bobin (2020),
     MNRAS 499, 304.
     """
+
+    kinds: ClassVar[tuple[Kind, ...]] = CUBES
 
     n_modes: ModeCount = None
     scales: Annotated[int, Whole(0)] = 3

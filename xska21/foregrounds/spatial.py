@@ -1,18 +1,21 @@
 """What the methods share that mix neighbouring pixels."""
 
 from abc import ABC, abstractmethod
+from typing import ClassVar
 
 import numpy as np
 import xarray as xr
 from dask.base import is_dask_collection
 
 from xska21.core.graph import made_once
-from xska21.core.model import ascending, in_order_of, measured
+from xska21.core.model import CUBES, Kind, ascending, in_order_of, measured
 from xska21.numerics.filling import filled
 
 
 class Spatial(ABC):
     """A method that works on whole maps. It fits as it separates, which halves its transforms."""
+
+    kinds: ClassVar[tuple[Kind, ...]] = CUBES
 
     @abstractmethod
     def _residual(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import numpy as np
 import xarray as xr
@@ -11,7 +11,7 @@ from xska21.core.backend import Array, beside, namespace, to_host
 from xska21.core.block import Block
 from xska21.core.errors import InputError
 from xska21.core.graph import part_of, solve
-from xska21.core.model import ascending, in_order_of
+from xska21.core.model import CUBES, Kind, ascending, in_order_of
 from xska21.core.options import Number
 from xska21.core.slabs import map_slabs
 from xska21.core.spectra import map_spectra
@@ -55,6 +55,8 @@ class Wedge(WedgeEdge):
     tolerance
         The share of a wave's amplitude that may be left. A smaller one costs more of the window.
     """
+
+    kinds: ClassVar[tuple[Kind, ...]] = CUBES
 
     tolerance: Annotated[float, Number(least=1e-10, most=0.1)] = 1e-6
 

@@ -37,13 +37,16 @@ def contents(
         state["noise"] = "subtracted" if less_noise else "only if shared"
     if any("beam_fwhm" in ds.coords for ds in fields):
         state["beam"] = "included"
-    if any("cleaning" in ds.attrs for ds in fields):
+    as_scan = any("scan_cleaning" in ds.attrs for ds in fields)
+    if as_scan or any("cleaning" in ds.attrs for ds in fields):
         state["signal_loss"] = "uncorrected"
     if transfer:
         state |= {"signal_loss": "corrected", "correction": "transfer function"}
     if restored:
         extent = "corrected" if is_sole_cleaning(fields) else "partly corrected"
         state |= {"signal_loss": extent, "correction": "quadratic estimator"}
+    if as_scan and state["signal_loss"] == "corrected":
+        state["signal_loss"] = "partly corrected"
     return state | {"contents": ", ".join(_PHRASES[i] for i in state.items() if i in _PHRASES)}
 
 
