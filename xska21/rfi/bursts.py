@@ -7,10 +7,10 @@ import numpy as np
 import scipy.ndimage
 
 from xska21.rfi.plateaus import without_plateaus
-from xska21.rfi.robust import median, running_median, transposed
+from xska21.rfi.robust import median, running_median, some, transposed
 
-_CELL, _FEWEST_CELLS, _FIRINGS = 12, 4, 7
-# In usual steps of a cell, which are close to its noise.
+_CELL, _FEWEST_CELLS, _FIRINGS, _SAMPLED = 12, 4, 7, 8
+# In usual steps from one time to the next.
 _LEAST_HEIGHT = 6.0
 
 
@@ -18,17 +18,19 @@ def bursts(excess: np.ndarray, firing: np.ndarray) -> np.ndarray:
     """Where they are, with a margin, in the ``excess`` of the power over each channel's level."""
     width = min(_CELL, max(len(excess) // _FEWEST_CELLS, 1))
     cells = _cell_medians(excess, width)
+    if firing.any():
+        cells -= np.array([_diode_steps(cell, firing) for cell in cells])
     # What the whole band shares is judged apart, since the sky in it would hide the rest.
-    shared = np.fmin.reduce(cells, axis=0)
-    own, shared = cells - shared, (shared - _diode_steps(shared, firing))[None]
-    height = (
-        own - without_plateaus(own, cliffs=True) + shared - without_plateaus(shared, cliffs=True)
-    )
-    noise = median(np.abs(np.diff(np.diff(cells, axis=0), axis=1)).ravel()[::7]) / 2**0.5
-    found = np.abs(height) > _LEAST_HEIGHT * noise
+    shared = np.fmin.reduce(cells, axis=0, keepdims=True)
+    found = _abrupt(cells - shared) | _abrupt(shared)
     found = scipy.ndimage.binary_opening(found, np.ones((2, 1)))
     found = scipy.ndimage.binary_dilation(found, np.ones((3, 1)))
     return found[np.minimum(np.arange(len(excess)) // width, len(cells) - 1)]
+
+
+def _abrupt(rows: np.ndarray) -> np.ndarray:
+    step = median(np.abs(np.diff(rows[some(len(rows), _SAMPLED)])).ravel())
+    return np.abs(rows - without_plateaus(rows, cliffs=True)) > _LEAST_HEIGHT * step
 
 
 def _cell_medians(values: np.ndarray, width: int) -> np.ndarray:
@@ -39,7 +41,7 @@ def _cell_medians(values: np.ndarray, width: int) -> np.ndarray:
 def _diode_steps(level: np.ndarray, firing: np.ndarray) -> np.ndarray:
     """What is left of the diode in a time series, as the gain drifts."""
     steps, off = np.zeros_like(level), np.flatnonzero(~firing & ~np.isnan(level))
-    if len(off) and firing.any():
+    if len(off):
         between = np.interp(np.flatnonzero(firing), off, level[off])
         steps[firing] = running_median(level[firing] - between, _FIRINGS)
     return steps

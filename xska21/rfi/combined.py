@@ -12,7 +12,7 @@ from xska21.rfi.tiles import Waterfall, over_waterfalls
 
 # Scores travel as bytes: they are small, and their sum does not depend on its order.
 _STEPS_PER_SIGMA, _MOST, _FLAGGED, _MISSING = 16, 100, 127, -128
-_CERTAIN = 1e6
+_CERTAIN, _BIN = 1e6, 8
 
 
 @METHODS.register("combined")
@@ -20,15 +20,14 @@ _CERTAIN = 1e6
 class Combined(SumThreshold):
     """`SumThreshold` on each dish or baseline, and then on the sum of what that leaves in all.
 
-    In n of them it finds what is √n times fainter. Whatever it finds in the sum is flagged in all,
-    as is whatever it finds in half of them, and at least two.
+    In n of them it finds what is √n times fainter. It also searches the sum in bins of 8 channels,
+    for faint patches such as satellites leave. Whatever it finds in the sum is flagged in all, as
+    is whatever it finds in half of them, and at least two.
     """
 
     def flag(self, data: xr.Dataset) -> xr.Dataset:
         """``data`` with a ``FLAG`` for every value."""
         main, (_, row, _) = layout_of(data)
-        if data.sizes[row] == 1:
-            return super().flag(data)
         own = over_waterfalls(data, self._find_and_score, score=np.int8)
         total = data[[main]].isel({row: [0]}).assign({main: _summed(own["score"], row)})
         shared = over_waterfalls(total, self._find_in_sum)["FLAG"]
@@ -43,14 +42,19 @@ class Combined(SumThreshold):
 
     def _find_in_sum(self, waterfall: Waterfall) -> tuple[np.ndarray, ...]:
         score = waterfall.values
-        return (self._widened(score, self._detect(score, score == _CERTAIN)),)
+        flags = self._detect(score, score == _CERTAIN)
+        is_kept, starts = ~(flags | np.isnan(score)), range(0, len(score), _BIN)
+        sums = np.add.reduceat(np.where(is_kept, score, 0), starts)
+        binned = sums / np.sqrt(np.add.reduceat(is_kept, starts, dtype=np.float32))
+        flags |= self._detect(binned, np.isnan(binned)).repeat(_BIN, axis=0)[: len(score)]
+        return (self._widened(score, flags),)
 
 
 def _summed(coded: xr.Variable, row: str) -> xr.Variable:
     """The score of all rows together, which has a single row."""
     is_kept = (coded != _FLAGGED) & (coded != _MISSING)
     total, kept, votes = (
-        terms.reduce(np.sum, row, keepdims=True, dtype=np.int32)
+        terms.sum(row, dtype=np.int32, skipna=False).set_dims(coded.dims)
         for terms in (coded * is_kept, is_kept, coded == _FLAGGED)
     )
     # The quarter keeps a sum from being zero, which would read as lost data.

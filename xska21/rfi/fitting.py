@@ -22,8 +22,14 @@ _SPACINGS = (3, 6, 12, 24, 48, 96)
 # A stiffer curve hides less interference, so it is taken if it fits nearly as well.
 _TOLERANCE = 1.02
 _SAMPLED, _MOST_FITTED = 32, 16
+_CLIP = 5.0
 # How much the last background counts where the data are flagged. It steadies wide gaps.
 _TRUST = 0.02
+
+
+def outliers(score: np.ndarray, _: np.ndarray) -> np.ndarray:
+    """The least `Detector` that keeps a background true."""
+    return np.abs(score) > _CLIP
 
 
 def sampled(values: np.ndarray, most: int = _SAMPLED) -> np.ndarray:

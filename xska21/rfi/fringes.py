@@ -23,7 +23,7 @@ from xska21.rfi.splines import smoothed
 
 _ROUNDS = 2
 # The mean of a Rayleigh distribution over its standard deviation, and over its median.
-_CONTRAST, _MEAN_PER_MEDIAN = math.sqrt(math.pi / (4 - math.pi)), math.sqrt(math.pi / math.log(16))
+CONTRAST, _MEAN_PER_MEDIAN = math.sqrt(math.pi / (4 - math.pi)), math.sqrt(math.pi / math.log(16))
 # Amplitudes scatter at least two thirds as much as each part, unless the fit of those has failed.
 _LEAST_SCATTER = 0.5
 _MOST_MISFIT_IN_TIME = 1.2
@@ -69,9 +69,9 @@ def _standardised(distance: np.ndarray, flags: np.ndarray) -> np.ndarray:
     by_channel, by_time = _margins(distance, flags, rough)
     by_channel = rough * np.fmax(running_median(by_channel, 31), 0.5)
     by_time = np.fmax(running_median(by_time, 63) / median(by_time), 0.5)
-    distance *= _CONTRAST / by_time
+    distance *= CONTRAST / by_time
     distance /= by_channel[:, None]
-    distance -= _CONTRAST
+    distance -= CONTRAST
     return distance
 
 

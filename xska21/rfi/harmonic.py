@@ -12,12 +12,13 @@ import xarray as xr
 from xska21.core.model import WATERFALLS, Kind
 from xska21.core.options import Model
 from xska21.core.timing import sampling_interval
+from xska21.rfi.fitting import outliers
 from xska21.rfi.method import METHODS, Threshold
-from xska21.rfi.robust import median
+from xska21.rfi.robust import median, transposed
 from xska21.rfi.tiles import Waterfall, over_waterfalls
 
 _WIDTHS = (1, 4, 16)
-_CLIP, _FEWEST_CYCLES, _FEWEST_TIMES = 5.0, 8, 32
+_CLIP, _FEWEST_CYCLES, _FEWEST_TIMES, _FEWEST_ROWS = 5.0, 8, 32, 8
 # The power of a further harmonic over that of noise, once there is known to be a first.
 _OVERTONE = 7.0
 
@@ -52,15 +53,11 @@ class Harmonic(Model):
         if len(np.unique(seconds)) < _FEWEST_TIMES:
             return (flags,)
         steps = np.rint((seconds - seconds[0]) / sampling_interval(seconds)).astype(int)
-        score = np.nan_to_num(waterfall.scored(_outliers)[0].clip(-_CLIP, _CLIP))
+        score = np.nan_to_num(waterfall.scored(outliers)[0].clip(-_CLIP, _CLIP))
         for width in _WIDTHS:
             sums = np.add.reduceat(score * ~flags.any(axis=1)[:, None], range(0, len(score), width))
             flags |= _crests(sums, steps, self.threshold).repeat(width, axis=0)[: len(score)]
         return (flags,)
-
-
-def _outliers(score: np.ndarray, _: np.ndarray) -> np.ndarray:
-    return np.abs(score) > _CLIP
 
 
 def _crests(rows: np.ndarray, steps: np.ndarray, threshold: float) -> np.ndarray:
@@ -86,4 +83,7 @@ def _over_noise(power: np.ndarray) -> np.ndarray:
     least = median(power)
     octaves = np.split(power, edges, axis=1)
     contrast = [part / np.maximum(median(part), least)[:, None] for part in octaves]
-    return np.nan_to_num(math.log(2) * np.concatenate(contrast, axis=1))
+    joined = np.nan_to_num(np.concatenate(contrast, axis=1))
+    # What most of the band shares is the sky: the beat of fringes, or the sweep of a raster.
+    shared = median(transposed(joined)) if len(power) >= _FEWEST_ROWS else 1.0
+    return math.log(2) * joined / np.maximum(shared, 1)

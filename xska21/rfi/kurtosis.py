@@ -9,7 +9,8 @@ import xarray as xr
 from xska21.core.errors import InputError
 from xska21.core.model import WATERFALLS, Kind
 from xska21.core.options import Model, Number, Whole
-from xska21.rfi.fitting import is_positive, levels, states_of
+from xska21.rfi.fringes import CONTRAST, score_fringes
+from xska21.rfi.fitting import outliers, is_positive, levels, states_of
 from xska21.rfi.method import METHODS, Threshold
 from xska21.rfi.robust import median, running_median, transposed
 from xska21.rfi.tiles import Waterfall, over_waterfalls
@@ -59,13 +60,19 @@ class SpectralKurtosis(Model):
 
 def _levelled(waterfall: Waterfall) -> np.ndarray:
     values, states = waterfall.values, states_of(waterfall.firing)
-    power = np.abs(values).astype(float) ** 2 if values.dtype.kind == "c" else values.astype(float)
+    power = _fringeless(values) ** 2 if values.dtype.kind == "c" else values.astype(float)
     if not is_positive(power):
         raise InputError(
             "kurtosis needs total power, but the scan has negative values; use sumthreshold"
         )
     power /= levels(power, states).T[:, states.argmax(axis=0)]
-    return power / median(transposed(power)) if len(power) >= _FEWEST else power
+    return power / median(transposed(power))
+
+
+def _fringeless(values: np.ndarray) -> np.ndarray:
+    """Amplitudes, from which the fringes are taken if they can be, since their beats are not noise."""
+    found = score_fringes(values, None, outliers)
+    return (np.abs(values) if found is None else found[0] + CONTRAST).astype(float)
 
 
 def significance(power: np.ndarray, accumulations: float | None) -> np.ndarray:

@@ -30,6 +30,7 @@ from xska21.rfi.splines import smoothed
 _ROUNDS = 3
 _LEAST_CONTRAST = 20
 _LINE_CLIP = 5.5 * SIGMA_PER_MEDIAN
+_END, _END_DOUBT = 4, 8
 # A spectrum that loses this much more of the band than usual has no background to trust.
 _MOST_LOST = 0.4
 
@@ -109,6 +110,10 @@ def _without_lines(spectrum: np.ndarray) -> np.ndarray:
     weight = weights(values, guess != values)
     spacing = best_spacing(guess, weight)[0]
     fit = smoothed(guess, weight, spacing)
-    wild = np.abs(values - fit) > _LINE_CLIP * usual_size(values - fit)
+    limit = _LINE_CLIP * usual_size(values - fit)
+    # The ends have neighbours on one side only, so no fit to those is sure of them.
+    limit[:_END] *= _END_DOUBT
+    limit[-_END:] *= _END_DOUBT
+    wild = np.abs(values - fit) > limit
     fit = smoothed(np.where(wild, fit, values), weights(values, wild), spacing)
     return np.where(wild & (values > fit), fit, values)[:, 0]

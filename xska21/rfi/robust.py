@@ -11,6 +11,8 @@ _STRIP = 32
 
 def median(rows: np.ndarray) -> np.ndarray:
     """Along the last axis; NaN for a row that has no values."""
+    if not rows.shape[-1]:
+        return np.full(rows.shape[:-1], np.nan)
     ranked = np.sort(rows)
     count = rows.shape[-1] - np.isnan(ranked).sum(axis=-1, keepdims=True)
     middle = np.concatenate([(count - 1) // 2, count // 2], axis=-1)

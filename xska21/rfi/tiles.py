@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from xska21.core.backend import Array, beside, to_host
 from xska21.core.block import Block
 from xska21.core.compiled import kernel
+from xska21.core.errors import InputError
 from xska21.core.timing import stretches
 from xska21.core.waterfalls import Tile, Tiling, map_tiles
 from xska21.rfi.fitting import Detector
@@ -20,6 +21,8 @@ from xska21.rfi.robust import median, transposed
 
 _TIMES, _HALO, _CHANNELS = 1024, 64, 1024
 _LARGEST = 1e30
+# Channels, to tell a line from the band; and equal values, to call a channel stuck.
+_FEWEST = 8
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,11 @@ def over_waterfalls(
     ds: xr.Dataset, find: Callable[[Waterfall], tuple[np.ndarray, ...]], **others: DTypeLike
 ) -> dict[str, xr.Variable]:
     """The ``FLAG`` and the ``others`` that ``find`` gives each tile. Missing values are flagged."""
+    if ds.sizes["frequency"] < _FEWEST:
+        raise InputError(
+            f"{ds.sizes['frequency']} channel(s) are too few to tell the sky from interference; "
+            f"flag needs {_FEWEST}, so flag before selecting them"
+        )
     tiling = Tiling.of(ds, stretches(ds), times=_TIMES, channels=_CHANNELS, halo=_HALO)
     ds = ds.set_coords([name for name in ["noise_diode"] if name in ds.data_vars])
     labels = [name for name in ["noise_diode"] if name in ds.coords]
@@ -85,3 +93,16 @@ def _blank(values: np.ndarray, good: np.ndarray) -> None:
             size = abs(values[n, k].real) + abs(values[n, k].imag)
             if not (good[n, k] and 0 < size < _LARGEST):
                 values[n, k] = np.nan
+        if _is_stuck(values[n]):
+            values[n] = np.nan
+
+
+@kernel
+def _is_stuck(channel: np.ndarray) -> bool:
+    count, last = 0, channel[0]
+    for value in channel:
+        if value == value:
+            if count and value != last:
+                return False
+            count, last = count + 1, value
+    return count >= _FEWEST
