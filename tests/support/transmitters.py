@@ -108,3 +108,12 @@ def hera(folder, name="zen.2458116.30448.HH.uvh5"):
             for key in ("visdata", "flags")
         )
     return visibilities(values, frequency, FLAG=flags)
+
+
+def gappy_spectra(seed, rows, channels=1024, shared=False, delay=280e-9):
+    """Waves of 10⁴ σ in all within ``delay``; those with noise; and flags on a tenth of them."""
+    rng = np.random.default_rng(seed)
+    delays = rng.uniform(-delay, delay, (40, 1))
+    sky = 1e4 / 80**0.5 * noise(rng, (rows, 40)) @ np.exp(2e5j * np.pi * delays * np.arange(channels))
+    flags = rng.random((1 if shared else rows, channels)) < 0.1
+    return sky, sky + noise(rng, sky.shape), np.broadcast_to(flags, sky.shape).copy()

@@ -10,14 +10,16 @@ from matplotlib.figure import Figure
 
 from xska21.core.backend import dataset_to_host
 from xska21.core.errors import InputError
-from xska21.core.model import CUBES, Kind, as_dataset, checked, extra_dims, kind_of
+from xska21.core.model import CUBES, WATERFALLS, Kind, as_dataset, checked, extra_dims, kind_of
 from xska21.plotting.checks import draw_covariance, draw_null, draw_stack
 from xska21.plotting.cubes import draw_cube, draw_eigenvalues, draw_flags, draw_modes, draw_slices
 from xska21.plotting.scores import draw_radars, draw_residuals, radar_height, ranked
 from xska21.plotting.spectra import draw_spectrum, draw_transfer
 from xska21.plotting.style import first_plane
+from xska21.plotting.waterfalls import draw_occupancy, draw_waterfall, draw_waterfall_flags
 
 _VIEWS = {None: draw_cube, "flags": draw_flags, "eigenvalues": draw_modes}
+_WATERFALL_VIEWS = {None: draw_waterfall, "flags": draw_waterfall_flags}
 _IN_ONE: dict[Kind, Callable[[Axes, xr.Dataset], None]] = {
     "transfer": draw_transfer,
     "covariance": draw_covariance,
@@ -33,27 +35,33 @@ def plot(
     truth: xr.Dataset | None = None,
     ax: Any = None,
 ) -> Figure:
-    """Draw a cube, a box, eigenvalues, or what any verb measured of them, computing it first.
+    """Draw a cube, a box, a scan, visibilities, or what a verb measured, computing it first.
 
     Parameters
     ----------
     data
         What to draw.
     view
-        For a cube, ``"flags"`` or ``"eigenvalues"`` in place of its maps. For a scoreboard,
-        ``"residuals"`` or ``"radar"`` in place of both.
+        For a cube, ``"flags"`` or ``"eigenvalues"`` in place of its maps. For a scan or
+        visibilities, ``"flags"`` in place of a waterfall. For a scoreboard, ``"residuals"`` or
+        ``"radar"`` in place of both.
     truth
         For a spectrum, another to draw as a line behind it.
     ax
-        The axes to draw in: two for a cube, a box, a stack or residuals, and otherwise one.
+        The axes to draw in: three for occupancy; two for a cube, a box, a scan, visibilities, a
+        stack or residuals; and otherwise one.
     """
     ds = dataset_to_host(as_dataset(data))
     kind = kind_of(ds)
     if kind == "scoreboard":
         return _plot_scores(ranked(ds.compute()), view, ax)
-    if view not in _VIEWS or (view and kind not in CUBES):
+    views = (
+        _VIEWS if kind in CUBES else _WATERFALL_VIEWS if kind in WATERFALLS else {None: draw_slices}
+    )
+    if view not in views:
         raise InputError(
-            f"there is no {view!r} view of these data; a cube has 'flags' and 'eigenvalues'"
+            f"there is no {view!r} view of these data; a cube has 'flags' and 'eigenvalues', "
+            "and scans and visibilities have 'flags'"
         )
     if kind == "spectrum":
         ds, truth = ds.compute(), None if truth is None else dataset_to_host(truth).compute()
@@ -69,11 +77,15 @@ def plot(
         note, ds = first_plane(ds.compute(), [d for d in ds.eigenvalues.dims if d != "eigenmode"])
         axes = _axes(ax, 1)
         draw_eigenvalues(axes[0], ds.eigenvalues, int(ds.get("n_modes", 0)), note)
+    elif kind is None and "occupancy" in ds:
+        note, ds = first_plane(ds.compute(), list(ds.occupancy.dims))
+        axes = _axes(ax, 3)
+        draw_occupancy(axes[0], axes[1], axes[2], ds, note)
     else:
-        ds = checked(ds, "plot", (*CUBES, "box"))
+        ds = checked(ds, "plot", (*CUBES, "box", *WATERFALLS))
         note, ds = first_plane(ds, list(extra_dims(ds)))
         axes = _axes(ax, 2)
-        (draw_slices if kind == "box" else _VIEWS[view])(axes[0], axes[1], ds, note)
+        views[view](axes[0], axes[1], ds, note)
     return cast("Figure", axes[0].figure)
 
 

@@ -9,8 +9,8 @@ import xarray as xr
 from xska21.core.errors import InputError
 from xska21.core.model import WATERFALLS, Kind
 from xska21.core.options import Model, Number, Whole
+from xska21.rfi.fitting import is_positive, levels, outliers, states_of
 from xska21.rfi.fringes import CONTRAST, score_fringes
-from xska21.rfi.fitting import outliers, is_positive, levels, states_of
 from xska21.rfi.method import METHODS, Threshold
 from xska21.rfi.robust import median, running_median, transposed
 from xska21.rfi.tiles import Waterfall, over_waterfalls

@@ -1,4 +1,4 @@
-"""What a flagging method must provide."""
+"""What a flagging or an inpainting method must provide."""
 
 from typing import Annotated, Protocol, TypeAlias, TypeVar, runtime_checkable
 
@@ -26,8 +26,18 @@ class Flagger(Protocol):
         """``data`` with a ``FLAG`` that is True where a value is bad, or was missing already."""
 
 
+@runtime_checkable
+class Inpainter(Protocol):
+    """An inpainting method. Its data are as for a `Flagger`, and their frequencies ascend."""
+
+    def inpaint(self, data: xr.Dataset) -> xr.Dataset:
+        """``data`` with new values, of positive weight, where a new ``INPAINTED`` is True."""
+
+
 #: The methods that `flag` knows by name.
 METHODS: Registry[Flagger] = Registry("flag", Flagger)
+#: Those that `inpaint` does.
+INPAINTERS: Registry[Inpainter] = Registry("inpaint", Inpainter)
 
 
 def suited(method: Method, data: xr.Dataset) -> Method:
