@@ -1,5 +1,6 @@
 """Calibration on a noise diode."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -11,8 +12,8 @@ from xska21.calibration.intervals import Intervals
 from xska21.calibration.method import METHODS
 from xska21.calibration.record import CALIBRATED, diode_temperature, holds_diode, on_axes_of
 from xska21.calibration.tracking import track
-from xska21.core.errors import InputError
-from xska21.core.model import Kind
+from xska21.core.errors import InputError, InputWarning
+from xska21.core.model import Kind, labels_of
 from xska21.core.timing import seconds_of, stretches
 
 # So that a firing at the edge of a tile has neighbours.
@@ -60,11 +61,14 @@ class Diode:
 def _require_diode(scan: xr.Dataset) -> None:
     if CALIBRATED in scan.SPECTRUM.attrs:
         raise InputError("the scan is calibrated already, and its diode is gone; use the raw one")
-    if not holds_diode(scan) or "time" not in scan.noise_diode.dims:
+    if "noise_diode" not in scan.variables or "time" not in scan.noise_diode.dims:
         raise InputError(
-            "no noise diode fires in the scan; give it a noise_diode coordinate along time, or "
-            "calibrate with sky=, gains= or the method 'source'"
+            "the scan does not say when a noise diode fires; give it a noise_diode coordinate "
+            "along time, or calibrate with sky=, gains= or the method 'source'"
         )
+    if not holds_diode(scan):
+        where = labels_of(scan) or "the scan"
+        warnings.warn(f"the diode never fires in {where}, so all is flagged", InputWarning, 2)
 
 
 def _longest_pause(seconds: np.ndarray, firing: np.ndarray) -> float:

@@ -17,7 +17,7 @@ from xska21.calibration.record import (
     has_variances,
     holds_diode,
     matched,
-    raw_unit,
+    stated_unit,
 )
 from xska21.core.backend import beside
 from xska21.core.errors import InputError
@@ -54,7 +54,7 @@ class Given:
         intervals = Intervals(divided, stretches(data), _diode(data))
         found = intervals.applied(intervals.by_tile(_Unity()))
         gain = gain.set_dims(found.gain.sizes).astype(raw.dtype)
-        return found.assign(gain=(gain.dims, gain.data, {"units": label(raw_unit(raw) / u.K)}))
+        return found.assign(gain=(gain.dims, gain.data, {"units": label(stated_unit(raw) / u.K)}))
 
     def _gain(self, data: xr.Dataset) -> xr.Variable:
         gains = self.gains.get("gain") if isinstance(self.gains, xr.Dataset) else self.gains

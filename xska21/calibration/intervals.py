@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from xska21.calibration.applying import Plan, apply_solution
-from xska21.calibration.record import CALIBRATED, exposure, has_variances, holds_diode, raw_unit
+from xska21.calibration.record import CALIBRATED, exposure, has_variances, holds_diode, stated_unit
 from xska21.core.errors import InputError
 from xska21.core.graph import Solution, solve
 from xska21.core.model import measured
@@ -81,7 +81,7 @@ class Intervals:
             labels=list(self._labels),
         )
         found["system_temperature"] = self._along_time(found["system_temperature"])
-        units = {"WEIGHT": u.K**-2, "FLAG": u.one, "gain": raw_unit(scan.SPECTRUM) / u.K}
+        units = {"WEIGHT": u.K**-2, "FLAG": u.one, "gain": stated_unit(scan.SPECTRUM) / u.K}
         for name, variable in found.items():
             variable.attrs = {"units": label(units.get(name, u.K))}
         found["SPECTRUM"].attrs[CALIBRATED] = 1

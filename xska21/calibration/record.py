@@ -4,10 +4,11 @@ import astropy.units as u
 import numpy as np
 import xarray as xr
 
+from xska21.core.counts import raw_unit
 from xska21.core.errors import InputError
 from xska21.core.model import LAYOUTS
 from xska21.core.timing import sampling_interval, seconds_of
-from xska21.core.units import in_units, parse_unit
+from xska21.core.units import in_units
 
 DIMS = LAYOUTS["scan"][1]
 
@@ -78,12 +79,9 @@ def exposure(scan: xr.Dataset) -> xr.Variable:
     return xr.Variable((), in_units(usual, "s", "integration_time"))
 
 
-def raw_unit(array: xr.DataArray) -> u.UnitBase:
-    """The unit of an array; one that astropy does not know is taken as counts."""
-    try:
-        return parse_unit(array.attrs.get("units", "K"))
-    except InputError:
-        return u.count
+def stated_unit(array: xr.DataArray) -> u.UnitBase:
+    """The unit of raw values or weights: K unless they say otherwise."""
+    return raw_unit(str(array.attrs.get("units", "K")))
 
 
 def has_variances(scan: xr.Dataset) -> bool:
@@ -93,4 +91,4 @@ def has_variances(scan: xr.Dataset) -> bool:
     """
     if "WEIGHT" not in scan or "time" not in scan.WEIGHT.dims or "units" not in scan.WEIGHT.attrs:
         return False
-    return raw_unit(scan.WEIGHT) == raw_unit(scan.SPECTRUM) ** -2 and not holds_diode(scan)
+    return stated_unit(scan.WEIGHT) == stated_unit(scan.SPECTRUM) ** -2 and not holds_diode(scan)

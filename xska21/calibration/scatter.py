@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import ndtri
 
-from xska21.core.backend import to_host
+from xska21.core.backend import Array, to_host
 from xska21.core.block import Block
 from xska21.core.waterfalls import Tile
 from xska21.geometry.frames import to_vectors
@@ -31,8 +31,12 @@ def deviation(values: np.ndarray) -> float:
 
 def spectra_at(block: Block, times: np.ndarray) -> np.ndarray:
     """Some spectra of one dish, copied to the host; NaN where they are missing, or zero."""
-    arrays = (block.values, block.weight, block.flag)
-    part = Block(*(a if a is None else to_host(a[times if len(a) > 1 else ...]) for a in arrays))
+
+    def picked(array: Array) -> Array:
+        whole = array is not None and len(array) == len(block.values)
+        return array if array is None else to_host(array[times] if whole else array)
+
+    part = Block(*map(picked, (block.values, block.weight, block.flag)))
     return np.where(part.good() & (part.values != 0), part.values, np.float64(np.nan))[:, 0]
 
 

@@ -6,6 +6,7 @@ from typing import Any, Concatenate, ParamSpec, Protocol, cast, overload
 
 import xarray as xr
 
+from xska21.core import msv4
 from xska21.core.errors import InputError
 from xska21.core.model import (
     LAYOUTS,
@@ -54,7 +55,7 @@ def verb(
         def call(data: Any, /, *args: Any, **kwargs: Any) -> Any:
             if isinstance(data, xr.DataTree):
                 return _over_tree(call, kinds, data, args, kwargs)
-            ds = checked(as_dataset(data), function.__name__, kinds)
+            ds = msv4.with_labels(checked(as_dataset(data), function.__name__, kinds))
             result = _over_extra_dims(function, ds, args, kwargs, whole(kwargs))
             result = with_history(result, ds, function.__name__, args, kwargs)
             kind = kind_of(result)
@@ -75,7 +76,8 @@ def _over_tree(
     kwargs: dict[str, Any],
 ) -> xr.DataTree:
     """The verb at each node that it suits; an option that is a tree gives its matching node."""
-    nodes = {path: node.to_dataset() for path, node in tree.subtree_with_keys}
+    members = dict(tree.subtree_with_keys)
+    nodes = {path: node.to_dataset() for path, node in members.items()}
     suited = [path for path, ds in nodes.items() if kind_of(ds) in kinds]
     if not suited:
         raise InputError(
@@ -86,8 +88,13 @@ def _over_tree(
             key: value[path].to_dataset() if isinstance(value, xr.DataTree) else value
             for key, value in kwargs.items()
         }
-        labelled = nodes[path].assign_coords(tree_node=path)
+        node = members[path]
+        labelled = msv4.dataset_of(node).assign_coords(tree_node=path)
         nodes[path] = call(labelled, *args, **options).drop_vars("tree_node", errors="ignore")
+        if kind_of(nodes[path]) not in WATERFALLS:
+            # They describe samples that are gone, on axes that the result need not share.
+            for child in filter(msv4.is_child, node.children.values()):
+                nodes.pop(child.relative_to(tree))
     return xr.DataTree.from_dict(nodes, name=tree.name)
 
 

@@ -27,6 +27,7 @@ MANIFEST = "XSKA21"
 
 _DEFINING = re.compile(r"NAXIS|C(TYPE|UNIT|RVAL|RPIX|DELT|D\d)|PC\d|[BT]UNIT|NSIDE|ORDERING")
 _MOST_COLUMNS = 998
+_STAND_INS: dict[str, Any] = {"b": np.uint8, "m": np.int64, "M": np.int64}
 _COORDSYS = {"galactic": "G", "icrs": "C", "ecliptic": "E"}
 
 
@@ -46,8 +47,8 @@ def write_dataset(ds: xr.Dataset, path: Path) -> None:
         elif name == "SKY" and kind == "healpix":
             hdus.insert(1, _healpix_table(ds))
             entries[name] |= {"hdu": "SKY", "dims": ("frequency", "cell")}
-        elif variable.ndim and variable.size and variable.dtype.kind in "fib":
-            values = variable.values.astype(np.uint8) if variable.dtype == bool else variable.values
+        elif variable.ndim and variable.size and variable.dtype.kind in "fibmM":
+            values = variable.values.view(_STAND_INS.get(variable.dtype.kind, variable.dtype))
             hdus.append(fits.ImageHDU(values, name=_printable(name), ver=len(entries)))
             entries[name]["hdu"] = [hdus[-1].name, hdus[-1].ver]
         elif variable.dtype.kind in "fiubOUT":

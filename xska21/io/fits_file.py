@@ -27,13 +27,13 @@ def open_fits(path: Path, *, memmap: bool = False) -> Iterator[fits.HDUList]:
 
 
 @contextmanager
-def inspect_fits(path: Path) -> Iterator[fits.HDUList]:
+def inspect_fits(path: Path, *, memmap: bool = False) -> Iterator[fits.HDUList]:
     """`open_fits`, without astropy's remarks on the headers that it has mended."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", AstropyWarning)
         warnings.filterwarnings("error", "File may have been truncated")
         try:
-            with open_fits(path) as hdus:
+            with open_fits(path, memmap=memmap) as hdus:
                 hdus.readall()
                 yield hdus
         except AstropyWarning:

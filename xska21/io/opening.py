@@ -11,8 +11,9 @@ import xarray as xr
 from xska21.core.chunks import spectral_chunks
 from xska21.core.errors import InputWarning
 from xska21.core.model import CUBES, LAYOUTS, kind_of, pixel_dims
-from xska21.io.paths import Paths
+from xska21.io.paths import Paths, expand
 from xska21.io.reading import Reader
+from xska21.io.scans import holds_stored_scan, joined, scan_chunks
 
 if TYPE_CHECKING:
     from astropy.cosmology import FLRW
@@ -31,17 +32,19 @@ def open(
     variable: str | None = None,
     frequency_axis: int | None = None,
     chunks: Any = "spectra",
-) -> xr.Dataset:
-    """Open a cube, or anything that `save` wrote, lazily.
+) -> xr.Dataset | Any:
+    """Open a cube, a scan, or anything that `save` wrote, lazily.
 
     A cube from another program comes back in K, with ascending frequencies in Hz, in RING order
     if it is HEALPix, and with NaN for blanks. What `save` wrote comes back as it was.
+    A file that holds several Datasets, such as SDFITS with several set-ups, gives a DataTree.
 
     Parameters
     ----------
     path
         A FITS, zarr or netCDF file; or a list or glob of FITS files that each hold some of the
-        channels. A glob is taken in the order of the numbers in the names.
+        channels; or of scans, which are joined along time. A glob is taken in the order of the
+        numbers in the names.
     weight
         The file, list or glob of inverse variances or hit counts: one map, or one per channel.
     frequency
@@ -51,22 +54,40 @@ def open(
     beam_fwhm, units, cosmology
         In place of the file's own, as for `cube`.
     variable
-        The array of a zarr or netCDF file, or the extension of a FITS file, to read.
+        The array of a zarr or netCDF file, the extension of a FITS file, or the node of a tree,
+        to read.
     frequency_axis
         The FITS axis that is frequency, where its length does not tell.
     chunks
         By default chunks of whole spectra. None reads without dask, on demand; anything else is
         passed to `xarray.Dataset.chunk`.
     """
-    ds = Reader(weight, frequency, beam_fwhm, units, cosmology, variable, frequency_axis).read(path)
+    reader = Reader(weight, frequency, beam_fwhm, units, cosmology, variable, frequency_axis)
+    paths = expand(path)
+    if len(paths) > 1 and holds_stored_scan(paths[0]):
+        return joined([_chunked(reader.read(each), chunks or "spectra") for each in paths], paths)
+    return _chunked(reader.read(paths), chunks)
+
+
+def _chunked(ds: xr.Dataset | xr.DataTree, chunks: Any) -> Any:
     if chunks is None:
         return ds
+    if isinstance(ds, xr.DataTree):
+        return ds.map_over_datasets(lambda node: _chunked(node.copy(), _within(chunks, node)))
     if chunks == "spectra":
-        if kind_of(ds) not in LAYOUTS:
+        if (kind := kind_of(ds)) not in LAYOUTS:
             return ds.load()
-        chunks = _cube_chunks(ds) if kind_of(ds) in CUBES else "auto"
+        chunks = (
+            _cube_chunks(ds) if kind in CUBES else scan_chunks(ds) if kind == "scan" else "auto"
+        )
     lazy = ds.reset_coords(drop=True).chunk(chunks, token=uuid4().hex)
     return ds.assign({name: values.variable for name, values in lazy.data_vars.items()})
+
+
+def _within(chunks: Any, node: xr.Dataset) -> Any:
+    return (
+        {k: v for k, v in chunks.items() if k in node.dims} if isinstance(chunks, dict) else chunks
+    )
 
 
 def _cube_chunks(ds: xr.Dataset) -> dict[Hashable, int]:
@@ -78,6 +99,6 @@ def _cube_chunks(ds: xr.Dataset) -> dict[Hashable, int]:
             f"the file is stored in pieces that span the sky, so each pass reads it {rereads} "
             "times; gunzip it if it is compressed FITS, and otherwise copy it with xs.restripe",
             InputWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
     return chunks

@@ -11,14 +11,17 @@ from xska21.core.coordinates import channel_coords
 from xska21.core.cosmology import DEFAULT, cosmology_coords
 from xska21.core.errors import InputError
 from xska21.core.model import CUBES, LAYOUTS, kind_of, pixel_dims
+from xska21.core.msv4 import dataset_of
 from xska21.core.provenance import with_history
 from xska21.io.assembly import sky_cube, stored_frequency, weight_variable
 from xska21.io.fits_sources import fits_source, saved_dataset
-from xska21.io.formats import format_of, pop_version, required_format
+from xska21.io.formats import VERSION_KEY, format_of, pop_version, required_format
 from xska21.io.frequency import given_frequency
 from xska21.io.paths import Paths, expand
+from xska21.io.sdfits import read_scans
+from xska21.io.sdfits_index import holds_spectra
 from xska21.io.source import Source
-from xska21.io.stores import open_store, store_source, with_standard_names
+from xska21.io.stores import open_nodes, store_source, with_standard_names
 
 
 @dataclass(frozen=True)
@@ -33,35 +36,76 @@ class Reader:
     variable: str | None = None
     frequency_axis: int | None = None
 
-    def read(self, path: Paths) -> xr.Dataset:
-        """The Dataset in a file, or the cube in several."""
+    def read(self, path: Paths) -> xr.Dataset | xr.DataTree:
+        """The Dataset in a file, or the cube or scans in several; a tree if there are more."""
         paths = expand(path)
-        stored = self._stored(paths[0]) if len(paths) == 1 else xr.Dataset()
+        if format_of(paths[0]) == "fits" and holds_spectra(paths[0]):
+            return self._scans(read_scans(paths), paths)
+        nodes = self._stored(paths[0]) if len(paths) == 1 else {"/": xr.Dataset()}
+        top, found = nodes["/"], None
+        if VERSION_KEY not in top.attrs and any(kind_of(ds) == "scan" for ds in nodes.values()):
+            tree = xr.DataTree.from_dict(nodes)
+            scans = {k: dataset_of(v) for k, v in tree.subtree_with_keys if "SPECTRUM" in v}
+            found = self._scans(scans, paths)
+        elif nodes.keys() - {"/"} and (VERSION_KEY in top.attrs or not top.data_vars):
+            found = self._tree(nodes, paths[0])
+        found = self._dataset(top, paths) if found is None else found
+        found.set_close(top.close)
+        return found
+
+    def _dataset(self, stored: xr.Dataset, paths: list[Path]) -> xr.Dataset:
         finished = "cleaning" in stored.attrs or kind_of(stored) not in (None, *CUBES)
         if pop_version(stored.attrs, paths[0]) is not None or finished:
-            ds = self._as_saved(stored, paths[0])
-        else:
-            shown = paths[0].name + (f" to {paths[-1].name}" if paths[1:] else "")
-            ds = self._standardised(stored, paths)
-            ds = with_history(ds, ds, "open", [shown], {})
+            return self._in_cosmology(self._as_saved(stored, paths[0]))
+        return self._in_cosmology(_opened(self._standardised(stored, paths), paths))
+
+    def _in_cosmology(self, ds: xr.Dataset) -> xr.Dataset:
         if self.cosmology is not None or ("cosmology" not in ds and kind_of(ds) in LAYOUTS):
-            ds = ds.assign_coords(cosmology_coords(self.cosmology or DEFAULT))
-        ds.set_close(stored.close)
+            return ds.assign_coords(cosmology_coords(self.cosmology or DEFAULT))
         return ds
 
-    def _stored(self, path: Path) -> xr.Dataset:
-        """The Dataset in a store or in a FITS file of ours; an empty one for other FITS files."""
-        if required_format(path) != "fits":
-            return open_store(path)
-        return saved_dataset(path) if self.variable is None else xr.Dataset()
+    def _stored(self, path: Path) -> dict[str, xr.Dataset]:
+        """The groups of a store or of a FITS file of ours; an empty one for other FITS files."""
+        if required_format(path) == "fits":
+            return {"/": saved_dataset(path) if self.variable is None else xr.Dataset()}
+        nodes = open_nodes(path)
+        if not any(ds.data_vars for ds in nodes.values()):
+            raise InputError(f"{path} holds no arrays; check that it is the cube or the scan")
+        return nodes
+
+    def _tree(self, nodes: dict[str, xr.Dataset], path: Path) -> xr.Dataset | xr.DataTree:
+        """A tree as it was saved, or the node that ``variable`` names."""
+        for ds in nodes.values():
+            pop_version(ds.attrs, path)
+        tree = xr.DataTree.from_dict(nodes)
+        if self.variable is not None:
+            held = {key: node for key, node in tree.subtree_with_keys if node.data_vars}
+            return self._in_cosmology(self._as_saved(dataset_of(self._chosen(held, path)), path))
+        if any(option is not None for option in vars(self).values()):
+            raise InputError(f"{path.name} holds a tree; choose a node with variable= first")
+        return tree
+
+    def _chosen(self, nodes: dict[str, Any], path: Path) -> Any:
+        if self.variable not in nodes:
+            raise InputError(f"{path.name} has no {self.variable!r}; use one of {list(nodes)}")
+        return nodes[self.variable]
+
+    def _scans(self, scans: dict[str, xr.Dataset], paths: list[Path]) -> xr.Dataset | xr.DataTree:
+        """Scans from another program: the only one, the one that is named, or a tree of all."""
+        if self.variable is not None:
+            scans = {self.variable: self._chosen(scans, paths[0])}
+        for name, scan in scans.items():
+            scans[name] = self._in_cosmology(_opened(self._as_saved(scan, paths[0]), paths))
+        return xr.DataTree.from_dict(scans) if len(scans) > 1 else scans.popitem()[1]
 
     def _as_saved(self, ds: xr.Dataset, path: Path) -> xr.Dataset:
         if self.frequency is not None or self.units is not None:
             raise InputError(f"{path.name} has its frequencies and units already; give neither")
         if self.weight is None and self.beam_fwhm is None:
             return ds
-        if kind_of(ds) not in CUBES:
-            raise InputError(f"{path.name} is not a cube; omit weight= and beam_fwhm=")
+        if kind_of(ds) not in (CUBES if self.weight is not None else (*CUBES, "scan")):
+            option = "beam_fwhm" if self.weight is None else "weight"
+            raise InputError(f"{path.name} is not a cube; omit {option}=")
         hertz = ds.frequency.values
         ds = ds.assign_coords(channel_coords(hertz, len(hertz), self.beam_fwhm))
         return self._with_weight(ds, hertz, None)
@@ -95,11 +139,16 @@ class Reader:
         if len(paths) > 1 or required_format(paths[0]) == "fits":
             sources = self._fits_sources(paths, len(hertz), None, sky)
         else:
-            store = with_standard_names(open_store(paths[0]), paths[0], None, "WEIGHT")
+            store = with_standard_names(open_nodes(paths[0])["/"], paths[0], None, "WEIGHT")
             sources = [store_source(store, "WEIGHT", paths[0])]
         if self.frequency is None and all(source.frequency is not None for source in sources):
             hertz = stored_frequency(sources, None)
         return cube.assign(WEIGHT=weight_variable(sources, hertz, cube))
+
+
+def _opened(ds: xr.Dataset, paths: list[Path]) -> xr.Dataset:
+    shown = paths[0].name + (f" to {paths[-1].name}" if paths[1:] else "")
+    return with_history(ds, ds, "open", [shown], {})
 
 
 def _with_the_rest(

@@ -13,6 +13,7 @@ from dask.utils import SerializableLock
 from xska21.core.coordinates import healpix_coords, nside_of
 from xska21.core.errors import InputError
 from xska21.core.units import in_units
+from xska21.io.attributes import for_netcdf, for_zarr, restored, with_attributes
 from xska21.io.formats import format_of
 from xska21.io.source import Source, lazy_variable
 
@@ -49,30 +50,37 @@ class _StoredArray:
             return self.variable[key].values
 
 
-def open_store(path: Path) -> xr.Dataset:
-    """The Dataset at the top of the store, read on demand."""
+def open_nodes(path: Path) -> dict[str, xr.Dataset]:
+    """Each group of the store by its path, read on demand. Closing the first closes them all."""
     with _blaming(path):
         if format_of(path) == "zarr":
-            stored = xr.open_dataset(path, engine="zarr", cache=False, **_ZARR)
+            groups = xr.open_groups(path, engine="zarr", cache=False, **_ZARR)
         else:
             # Under its default lock xarray shares handles by name, even with a replaced file.
-            stored = xr.open_dataset(path, engine="h5netcdf", cache=False, lock=SerializableLock())
-        coords = {name: coord.variable.load() for name, coord in stored.coords.items()}
-    if not stored.data_vars:
-        raise InputError(f"{path} has no arrays at its top; open a tree with xarray.open_datatree")
+            groups = xr.open_groups(path, engine="h5netcdf", cache=False, lock=SerializableLock())
+        nodes = {name: _on_demand(stored, path) for name, stored in groups.items()}
+    nodes["/"].set_close(partial(_close, list(groups.values())))
+    return nodes
+
+
+def _close(groups: list[xr.Dataset]) -> None:
+    for group in groups:
+        group.close()
+
+
+def _on_demand(stored: xr.Dataset, path: Path) -> xr.Dataset:
+    coords = {name: coord.variable.load() for name, coord in stored.coords.items()}
     ds = xr.Dataset(coords=coords, attrs=stored.attrs)
     for name, values in stored.data_vars.items():
         ds[name] = lazy_variable(values.dims, _StoredArray(values.variable, path), values.attrs)
         ds[name].encoding["preferred_chunks"] = values.encoding.get("preferred_chunks", {})
-    ds.set_close(stored.close)
-    return ds
+    return with_attributes(ds, restored)
 
 
 def write_store(data: xr.Dataset | xr.DataTree, path: Path) -> None:
     """Write ``data`` chunk by chunk."""
     is_zarr = format_of(path) == "zarr"
-    # zarr has a standard type only for strings of any length, and netCDF is surest of fixed ones.
-    prepare = partial(_storable, text_type=object if is_zarr else str)
+    prepare = partial(_storable, is_zarr=is_zarr)
     data = data.map_over_datasets(prepare) if isinstance(data, xr.DataTree) else prepare(data)
     if is_zarr:
         data.to_zarr(path, **_ZARR)
@@ -80,20 +88,25 @@ def write_store(data: xr.Dataset | xr.DataTree, path: Path) -> None:
         data.to_netcdf(path, engine="h5netcdf")
 
 
-def _storable(ds: xr.Dataset, text_type: type) -> xr.Dataset:
+def _storable(ds: xr.Dataset, is_zarr: bool) -> xr.Dataset:
     """``ds`` without the encoding of the file that it came from, in chunks that zarr accepts."""
-    ds = ds.drop_encoding()
+    ds = with_attributes(ds.drop_encoding(), for_zarr if is_zarr else for_netcdf)
+    # zarr has a standard type only for strings of any length, and netCDF is surest of fixed ones.
     text = {
-        name: (coord.dims, coord.values.astype(text_type), coord.attrs)
-        for name, coord in ds.coords.items()
-        if coord.dtype.kind in "UO"
+        name: (
+            values.dims,
+            values.values.astype(object).astype(object if is_zarr else str),
+            values.attrs,
+        )
+        for name, values in ds.variables.items()
+        if values.dtype.kind in "UOT"
     }
     even = {
         name: values.variable.chunk({dim: max(sizes) for dim, sizes in values.chunksizes.items()})
         for name, values in ds.data_vars.items()
         if values.chunks
     }
-    return ds.assign_coords(text).assign(even)
+    return ds.assign(even | text)
 
 
 def with_standard_names(

@@ -1,0 +1,56 @@
+"""The chunks in which scans are read, and joining those that several files hold."""
+
+import math
+from collections.abc import Hashable
+from pathlib import Path
+
+import xarray as xr
+
+from xska21.core.errors import InputError
+from xska21.core.model import kind_of
+from xska21.io.fits_sources import saved_dataset
+from xska21.io.formats import format_of
+from xska21.io.stores import open_nodes
+
+_CHUNK_VALUES = 2**22
+_STATE = ("units", "calibrated")
+
+
+def scan_chunks(scan: xr.Dataset) -> dict[Hashable, int]:
+    """Whole spectra for a run of times, in multiples of any stored chunks."""
+    stored = scan.SPECTRUM.encoding.get("preferred_chunks", {})
+    chunks = {dim: stored.get(dim, size) for dim, size in scan.SPECTRUM.sizes.items()}
+    chunks |= {"time": stored.get("time", 1), "frequency": scan.sizes["frequency"]}
+    chunks["time"] *= max(1, _CHUNK_VALUES // math.prod(chunks.values()))
+    return dict.fromkeys(scan.dims, 1) | chunks
+
+
+def holds_stored_scan(path: Path) -> bool:
+    """Whether the file holds a scan in a form other than SDFITS."""
+    if format_of(path) in ("fits", None):
+        return format_of(path) == "fits" and kind_of(saved_dataset(path)) == "scan"
+    nodes = open_nodes(path)
+    with nodes["/"]:
+        return any(kind_of(ds) == "scan" for ds in nodes.values())
+
+
+def joined(scans: list[xr.Dataset], paths: list[Path]) -> xr.Dataset:
+    """Lazy scans of the same dishes and channels, one after another."""
+    for scan, path in zip(scans, paths, strict=True):
+        if isinstance(scan, xr.DataTree) or kind_of(scan) != "scan":
+            raise InputError(f"{path.name} does not hold just one scan; open it alone")
+        if fault := _difference(scans[0], scan):
+            raise InputError(f"{path.name} differs from {paths[0].name} in {fault}; open it alone")
+    for name in ("diode_temperature", "integration_time"):
+        if len({scan.attrs.get(name) for scan in scans} - {None}) > 1:
+            scans = [scan.assign_coords({name: scan.attrs.pop(name, math.nan)}) for scan in scans]
+    return xr.concat(scans, "time", "all", "different", "equals", join="exact")
+
+
+def _difference(first: xr.Dataset, other: xr.Dataset) -> str | None:
+    if names := first.variables.keys() ^ other.variables.keys():
+        return f"having {min(map(str, names))}"
+    if any(first.SPECTRUM.attrs.get(k) != other.SPECTRUM.attrs.get(k) for k in _STATE):
+        return "its units or calibration"
+    axes = [dim for dim in first.indexes if dim != "time"]
+    return next((str(d) for d in axes if not first.indexes[d].equals(other.indexes.get(d))), None)
