@@ -6,11 +6,14 @@ enter only on the right, which is the size of the maps. The left needs just poin
 
 import zlib
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
 
 from xska21.core.compiled import kernel
+from xska21.geometry.slopes import Centres, Slopes
+from xska21.mapmaking.path import Path, slots_of
 from xska21.mapmaking.series import Series, nonzero
 from xska21.numerics.conjugate import Solved, conjugate_gradients
 from xska21.numerics.drifts import FREE, Drifts
@@ -25,15 +28,20 @@ class Filter:
     """The inverse covariance of white noise and ``drifts``, as far as a method believes in them.
 
     Each ``baseline`` of so many seconds has a free offset: infinity for one in all, and None for
-    none. ``prior`` is the inverse variance of the sky in a pixel.
+    none. ``prior`` is the inverse variance of the sky in a pixel. In the columns that are
+    ``sloped``, the sky is a plane across each pixel; in the others it is level.
     """
 
     drifts: Drifts
     baseline: float | None = np.inf
     prior: float = 0.0
+    sloped: np.ndarray | None = None
 
     def __getitem__(self, columns: slice | np.ndarray) -> Self:
-        return replace(self, drifts=self.drifts[columns])
+        sloped = (
+            None if self.sloped is None or not self.sloped[columns].any() else self.sloped[columns]
+        )
+        return replace(self, drifts=self.drifts[columns], sloped=sloped)
 
     def apply(self, values: np.ndarray, ratio: np.ndarray, seconds: np.ndarray) -> np.ndarray:
         """F times ``values``, which it overwrites, for weights in the given ``ratio``."""
@@ -51,8 +59,7 @@ class Filter:
 class Sampling:
     """A `Series` without its values. Its weights are ``scale`` times their `ratio`."""
 
-    seconds: np.ndarray
-    pixel: np.ndarray
+    path: Path
     scale: np.ndarray
     packed: bytes
 
@@ -63,36 +70,38 @@ class Sampling:
         mean = series.weight.sum(axis=0) / nonzero(good.sum(axis=0))
         ratio = (series.weight / nonzero(mean)).astype(np.float32).clip(_RATIOS[1], _RATIOS[-1])
         codes = (np.log2(ratio) * _STEPS + (_UNITY + 0.5)).astype(np.uint8) * good
-        return cls(series.seconds, series.pixel, mean / white, zlib.compress(codes.tobytes(), 1))
+        return cls(series.path, mean / white, zlib.compress(codes.tobytes(), 1))
 
-    def ratio(self) -> np.ndarray:
+    def ratio(self, columns: np.ndarray | None = None) -> np.ndarray:
         """(time, column), and zero where a value is missing."""
         codes = np.frombuffer(zlib.decompress(self.packed), np.uint8)
-        return _look_up(_RATIOS, codes).reshape(len(self.pixel), len(self.scale))
+        codes = codes.reshape(len(self.path.pixel), len(self.scale))
+        return _look_up(_RATIOS, codes, np.arange(len(self.scale)) if columns is None else columns)
 
     def mock(self, drifts: Drifts, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """A draw of its white noise, and one of all its noise."""
         ratio, rms = self.ratio(), nonzero(self.scale) ** -0.5
         white = rng.standard_normal(ratio.shape, np.float32) / np.sqrt(nonzero(ratio)) * rms
-        return white, white + drifts.draw(rng, self.seconds) * rms
+        return white, white + drifts.draw(rng, self.path.seconds) * rms
 
 
 @dataclass(frozen=True)
 class Maps:
-    """(pixel, column) values on the ascending ``pixels``; and the white noise's inverse variance."""
+    """(pixel, column) maps on the ascending ``pixels``; and their white noise's inverse variance."""
 
     pixels: np.ndarray
     hits: np.ndarray
     solved: Solved
+    slopes: Slopes | None
 
-    def along(self, pixel: np.ndarray) -> np.ndarray:
-        """The values that a dish would see in each ``pixel``."""
-        return self.solved.values[np.searchsorted(self.pixels, pixel)]
+    def along(self, path: Path) -> np.ndarray:
+        """What a dish on ``path`` would see."""
+        return path.seen(_planes(self.solved.values, self.slopes), slots_of(self.pixels))
 
 
 @dataclass(frozen=True)
 class Equations:
-    """The ``right`` side on the ascending ``pixels`` that were seen, and what gives the left."""
+    """Planes of the ``right`` side on the ascending ``pixels`` seen, and what gives the left."""
 
     pixels: np.ndarray
     right: np.ndarray
@@ -101,45 +110,60 @@ class Equations:
     @classmethod
     def of(cls, sampling: Sampling, values: np.ndarray, screen: Filter) -> Self:
         """Those of one series."""
-        pixels, place = np.unique(sampling.pixel, return_inverse=True)
-        right = np.zeros((len(pixels), values.shape[1]))
-        filtered = screen.apply(np.array(values, order="C"), sampling.ratio(), sampling.seconds)
-        _scatter(filtered, sampling.scale, place, right)
+        path, pixels = sampling.path, np.unique(sampling.path.pixel)
+        right = np.zeros((1 if screen.sloped is None else 3, len(pixels), values.shape[1]))
+        filtered = screen.apply(np.array(values, order="C"), sampling.ratio(), path.seconds)
+        path.add_to(right, slots_of(pixels), filtered, sampling.scale)
         return cls(pixels, right, [sampling])
 
     @classmethod
     def sum(cls, *parts: Self) -> Self:
         """Those of all the series together."""
         pixels = np.unique(np.concatenate([part.pixels for part in parts]))
-        right = np.zeros((len(pixels), parts[0].right.shape[1]))
+        right = np.zeros((len(parts[0].right), len(pixels), parts[0].right.shape[2]))
         for part in parts:
-            _scatter(part.right, np.ones(right.shape[1]), pixels.searchsorted(part.pixels), right)
+            right[:, pixels.searchsorted(part.pixels)] += part.right
         return cls(pixels, right, [each for part in parts for each in part.samplings])
 
-    def solve(self, screen: Filter, tolerance: float, most: int) -> Maps:
+    def solve(self, screen: Filter, centres: Centres, tolerance: float, most: int) -> Maps:
         """The maps, to within a ``tolerance`` of their noise. Offsets leave their means at zero."""
-        slot = np.zeros(self.pixels[-1] + 1, np.int32)
-        slot[self.pixels] = np.arange(len(self.pixels))
-        hits = np.zeros_like(self.right)
+        slot, hits = slots_of(self.pixels), np.zeros(self.right.shape[1:])
         for each in self.samplings:
-            _scatter(each.ratio(), each.scale, slot[each.pixel], hits)
-
-        def product(maps: np.ndarray) -> np.ndarray:
-            out = screen.prior * maps
-            for each in self.samplings:
-                place = slot[each.pixel]
-                filtered = screen.apply(maps.take(place, axis=0), each.ratio(), each.seconds)
-                _scatter(filtered, each.scale, place, out)
-            return out
-
-        variance = (hits > 0) / nonzero(hits + screen.prior)
-        size = np.minimum(np.sum(self.right**2 * variance, axis=0), np.count_nonzero(hits, axis=0))
-        solved = conjugate_gradients(
-            product, self.right, variance.__mul__, tolerance**2 * size, most
-        )
+            each.path.add_to(hits[None], slot, each.ratio(), each.scale)
+        slopes = None
+        if screen.sloped is not None:
+            slopes = Slopes(centres[self.pixels], (hits > 0) & screen.sloped)
+        right, variance = _folded(self.right, slopes), (hits > 0) / nonzero(hits + screen.prior)
+        size = np.minimum(np.sum(right**2 * variance, axis=0), np.count_nonzero(hits, axis=0))
+        product = partial(self._left, screen, slopes, slot)
+        solved = conjugate_gradients(product, right, variance.__mul__, tolerance**2 * size, most)
         if screen.baseline is not None:
             solved = replace(solved, values=less_mean(solved.values, hits))
-        return Maps(self.pixels, hits, solved)
+        return Maps(self.pixels, hits, solved, slopes)
+
+    def _left(
+        self, screen: Filter, slopes: Slopes | None, slot: np.ndarray, maps: np.ndarray
+    ) -> np.ndarray:
+        # Columns that have converged are zero, and are not filtered.
+        busy, planes = np.flatnonzero(maps.any(axis=0)), _planes(maps, slopes)
+        some, sums, narrowed = planes.take(busy, axis=2), np.zeros_like(planes), screen[busy]
+        some = some[:1] if narrowed.sloped is None else some
+        total = np.zeros_like(some)
+        for each in self.samplings:
+            path = each.path
+            filtered = narrowed.apply(path.seen(some, slot), each.ratio(busy), path.seconds)
+            path.add_to(total, slot, filtered, each.scale[busy])
+        sums[: len(total), :, busy] = total
+        return _folded(sums, slopes) + screen.prior * maps
+
+
+def _planes(maps: np.ndarray, slopes: Slopes | None) -> np.ndarray:
+    return maps[None] if slopes is None else np.concatenate([maps[None], slopes.of(maps)])
+
+
+def _folded(planes: np.ndarray, slopes: Slopes | None) -> np.ndarray:
+    """The transpose of `_planes`."""
+    return planes[0] if slopes is None else planes[0] + slopes.transposed(planes[1:])
 
 
 def less_mean(maps: np.ndarray, hits: np.ndarray) -> np.ndarray:
@@ -148,16 +172,9 @@ def less_mean(maps: np.ndarray, hits: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _look_up(table: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    out = np.empty(len(codes))
-    for i in range(len(codes)):
-        out[i] = table[codes[i]]
+def _look_up(table: np.ndarray, codes: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    out = np.empty((len(codes), len(columns)))
+    for t in range(len(codes)):
+        for i in range(len(columns)):
+            out[t, i] = table[codes[t, np.uint64(columns[i])]]
     return out
-
-
-@kernel
-def _scatter(values: np.ndarray, scale: np.ndarray, place: np.ndarray, out: np.ndarray) -> None:
-    for t in range(len(place)):
-        row = place[t]
-        for i in range(len(scale)):
-            out[row, i] += scale[i] * values[t, i]

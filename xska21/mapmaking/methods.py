@@ -48,7 +48,7 @@ class GLS(ScanMapper):
 
     def filter(self, noise: Noise) -> Filter:
         """The inverse of the noise's covariance."""
-        return Filter(noise.drifts)
+        return Filter(noise.drifts, sloped=noise.sloped)
 
 
 @METHODS.register("bin")

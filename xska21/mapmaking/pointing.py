@@ -12,6 +12,7 @@ from xska21.core.units import parse_unit, whole_number
 from xska21.geometry.footprint import cells_under, map_around, middle_of
 from xska21.geometry.frames import frame_name, rotated, to_vectors
 from xska21.geometry.grid import grid_of
+from xska21.geometry.slopes import Centres
 
 _PIXELS_PER_BEAM = 4
 _STEPS_PER_PIXEL = 2
@@ -74,17 +75,30 @@ def _pixel_size(scan: xr.Dataset, directions: np.ndarray) -> float:
     return float(f"{_STEPS_PER_PIXEL * np.median(steps[steps > 0]):.2g}")
 
 
-def pixel_numbers(scan: xr.Dataset, pixels: xr.Dataset) -> xr.Variable:
-    """The pixel of each sample; -1 if it is off the grid, or holds the diode as well as the sky."""
+def with_pixels(scan: xr.Dataset, pixels: xr.Dataset) -> tuple[xr.Dataset, np.ndarray, Centres]:
+    """``scan`` with each sample's ``pixel`` and offsets in it; the pixels in use, and their centres.
+
+    ``pixel`` counts those in use. It is -1 off the grid, and where the diode is in the data.
+    """
     grid, directions = grid_of(pixels), directions_of(scan)
-    known = np.isfinite(directions[..., 0])
-    number = np.full(known.shape, -1, np.int32)
-    number[known] = grid.locate(rotated(directions[known], "icrs", frame_name(grid.frame)))
-    if (number < 0).all():
+    used = np.isfinite(directions[..., 0])
+    directions = rotated(directions[used], "icrs", frame_name(grid.frame))
+    found = grid.locate(directions)
+    if (found < 0).all():
         raise InputError("the scan never points at the grid of like=; check its place and frame")
-    found = xr.Variable(("time", "antenna_name"), number)
-    found = found.squeeze("antenna_name") if number.shape[1] == 1 else found
-    return (found + 1) * ~diode_on(scan) - 1
+    used[used] = inside = found >= 0
+    places, number = np.unique(found[inside], return_inverse=True)
+    centres = Centres(grid.directions[places], grid.spacing)
+    pixel, offsets = np.full(used.shape, -1, np.int32), np.zeros((2, *used.shape), np.float32)
+    pixel[used], offsets[:, used] = number, centres.offsets(number, directions[inside])
+    pixel, u, v = (_along_scan(array) for array in (pixel, *offsets))
+    pixel = (pixel + 1) * ~diode_on(scan) - 1
+    return scan.assign_coords(pixel=pixel, offset_u=u, offset_v=v), places, centres
+
+
+def _along_scan(array: np.ndarray) -> xr.Variable:
+    found = xr.Variable(("time", "antenna_name"), array)
+    return found.squeeze("antenna_name") if array.shape[1] == 1 else found
 
 
 def diode_on(scan: xr.Dataset) -> xr.Variable:

@@ -20,17 +20,18 @@ from xska21.core.timing import sampling_interval, seconds_of, stretches
 from xska21.core.units import label, unit_of
 from xska21.core.waterfalls import Tile, Tiling, reduce_tiles
 from xska21.geometry.grid import grid_of
+from xska21.geometry.slopes import Centres
 from xska21.instrument.flicker import Flicker
 from xska21.mapmaking.equations import Filter
-from xska21.mapmaking.estimation import Noise, Sample, estimate
-from xska21.mapmaking.pointing import pixel_numbers
-from xska21.mapmaking.series import Series
+from xska21.mapmaking.estimation import Noise, estimate
+from xska21.mapmaking.pointing import with_pixels
+from xska21.mapmaking.sample import Sample
+from xska21.mapmaking.series import LABELS, Series
 from xska21.mapmaking.solving import Plan, equations_of, solve_common, solve_slab
 from xska21.numerics.random import stream
 
 _TILE_VALUES, _FEWEST_TIMES, _MOST_TIMES = 2**22, 1024, 16384
 _SLAB_CHANNELS = 32
-_LABELS = ("pixel", "split_number")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,20 +65,20 @@ class ScanMapper(Model, ABC):
 
     def make(self, data: xr.Dataset, pixels: xr.Dataset) -> xr.Dataset:
         """The maps of each split, with their weights and how they converged."""
-        scan, channels = data.assign_coords(pixel=pixel_numbers(data, pixels)), data.frequency.size
+        (scan, places, centres), channels = with_pixels(data, pixels), data.frequency.size
         times = int(np.clip(_TILE_VALUES // channels, _FEWEST_TIMES, _MOST_TIMES))
         tiling = Tiling.of(scan, stretches(scan), times=times)
         sampler = partial(_sample, scan.sizes["time"] * scan.sizes["antenna_name"])
-        sample = fold(Sample.merge, reduce_tiles(scan, tiling, sampler, labels=_LABELS).values())
-        plan = solve(self._plan, sample, sampling_interval(seconds_of(scan)) or 1.0)
+        sample = fold(Sample.merge, reduce_tiles(scan, tiling, sampler, labels=LABELS).values())
+        plan = solve(self._plan, sample, centres, sampling_interval(seconds_of(scan)) or 1.0)
         slabs = shares(channels, math.ceil(channels / _SLAB_CHANNELS))
-        parts = reduce_tiles(scan, tiling, partial(_equations, slabs), plan, labels=_LABELS)
+        parts = reduce_tiles(scan, tiling, partial(_equations, slabs), plan, labels=LABELS)
         cubes = _Cubes(scan, pixels, slabs)
-        return cubes.labelled(fold(_add, parts.values()), plan)
+        return cubes.labelled(fold(_add, parts.values()), plan, places)
 
-    def _plan(self, sample: Sample, interval: float) -> Plan:
-        noise = estimate(sample, interval, self.max_modes, self.known_noise())
-        return Plan(noise, self.filter(noise), self.tolerance, self.max_iterations)
+    def _plan(self, sample: Sample, centres: Centres, interval: float) -> Plan:
+        noise = estimate(sample, centres, interval, self.max_modes, self.known_noise())
+        return Plan(noise, self.filter(noise), centres, self.tolerance, self.max_iterations)
 
 
 def _sample(spectra: int, block: Block, tile: Tile) -> Sample:
@@ -114,8 +115,8 @@ class _Cubes:
         self._grid, self._slabs, self._like = grid_of(pixels), slabs, scan.SPECTRUM.data
         self._unit, self._splits = unit_of(scan.SPECTRUM), range(int(scan.split_number.max()) + 1)
 
-    def labelled(self, total: Solution, plan: Solution) -> xr.Dataset:
-        solved = [self._solved(total, plan, split) for split in self._splits]
+    def labelled(self, total: Solution, plan: Solution, places: np.ndarray) -> xr.Dataset:
+        solved = [self._solved(total, plan, places, split) for split in self._splits]
         unit, dims, shape = self._unit, ("split", "frequency", *self._grid.dims), self._grid.shape
         variables = {
             "SKY": (dims, self._joined(solved, "sky", shape, float), unit),
@@ -127,13 +128,15 @@ class _Cubes:
         }
         return xr.Dataset({k: (d, a, {"units": label(u)}) for k, (d, a, u) in variables.items()})
 
-    def _solved(self, total: Solution, plan: Solution, split: int) -> list[Solution]:
+    def _solved(
+        self, total: Solution, plan: Solution, places: np.ndarray, split: int
+    ) -> list[Solution]:
         shared = solve(solve_common, solve(dict.get, total, (split, 0)), plan)
         parts = [solve(dict.get, total, (split, 1 + n)) for n in range(len(self._slabs))]
         size = math.prod(self._grid.shape)
 
         def one(number: int) -> Solution:
-            return solve(solve_slab, parts[number], shared, plan, self._slabs[number], size)
+            return solve(solve_slab, parts[number], shared, plan, places, self._slabs[number], size)
 
         return in_parallel(one, range(len(parts)))
 

@@ -8,32 +8,39 @@ import numpy as np
 from xska21.core.backend import to_host
 from xska21.core.block import Block
 from xska21.core.waterfalls import Tile
+from xska21.mapmaking.path import Path
 
+#: The coordinates that a `Series` needs of its tile.
+LABELS = ("split_number", "pixel", "offset_u", "offset_v")
 # So many equal values in a row are no longer chance.
 _STUCK = 8
 
 
 @dataclass(frozen=True)
 class Series:
-    """Values and weights as (time, column), both zero where missing; and each time's pixel."""
+    """Values and weights as (time, column), both zero where missing."""
 
-    seconds: np.ndarray
-    pixel: np.ndarray
+    path: Path
     values: np.ndarray
     weight: np.ndarray
 
     @classmethod
     def of(cls, block: Block, tile: Tile, split: int | None = None) -> Self:
         """The spectra on the grid, of one split or of any. This is the copy from a device."""
-        seconds, pixel, number = np.broadcast_arrays(
-            *(tile.labels[name][:, 0, 0] for name in ("time", "pixel", "split_number"))
-        )
+        labels = (tile.labels[name][:, 0, 0] for name in ("time", *LABELS))
+        seconds, number, pixel, *offsets = np.broadcast_arrays(*labels)
         wanted = (pixel >= 0) & (number >= 0 if split is None else number == split)
-        values, weight = on_host(block, wanted)
-        return cls(seconds[wanted] - seconds[0], pixel[wanted], values, weight)
+        offset = np.ascontiguousarray(np.array(offsets)[:, wanted])
+        path = Path(seconds[wanted] - seconds[0], pixel[wanted], offset)
+        return cls(path, *on_host(block, wanted))
 
     def __getitem__(self, columns: slice | np.ndarray) -> Self:
         return replace(self, values=self.values[:, columns], weight=self.weight[:, columns])
+
+    def beside(self, *others: Self) -> Self:
+        """With the columns of ``others`` after its own."""
+        values = np.hstack([each.values for each in (self, *others)])
+        return type(self)(self.path, values, np.hstack([each.weight for each in (self, *others)]))
 
     def centred(self) -> Self:
         """Less the weighted mean of each column."""

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from xska21.geometry.slopes import Centres
 from xska21.mapmaking.equations import Equations, Filter, Maps, Sampling, less_mean
 from xska21.mapmaking.estimation import Noise, spread_over
 from xska21.mapmaking.series import Series, nonzero
@@ -20,6 +21,7 @@ class Plan:
 
     noise: Noise
     screen: Filter
+    centres: Centres
     tolerance: float
     max_iterations: int
 
@@ -42,7 +44,7 @@ class Plan:
     def solve(self, equations: Equations, kinds: np.ndarray, rough: bool = False) -> Maps:
         """The maps of columns of those ``kinds``."""
         tolerance = _MOCK_TOLERANCE if rough else self.tolerance
-        return equations.solve(self.screen[kinds], tolerance, self.max_iterations)
+        return equations.solve(self.screen[kinds], self.centres, tolerance, self.max_iterations)
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ def solve_common(common: Common | None, plan: Plan) -> Shared | None:
     if common is None:
         return None
     mock = plan.solve(common.mock, plan.of_rest(len(plan.mocked)), rough=True)
-    best = common.white.right / nonzero(mock.hits)
+    best = common.white.right[0] / nonzero(mock.hits)
     best = best if plan.screen.baseline is None else less_mean(best, mock.hits)
     excess = (mock.solved.values - best) ** 2 * _typical(mock.hits)
     seen = np.count_nonzero(mock.hits, axis=1)
@@ -131,7 +133,12 @@ class Slab:
 
 
 def solve_slab(
-    equations: Equations | None, shared: Shared | None, plan: Plan, channels: slice, pixels: int
+    equations: Equations | None,
+    shared: Shared | None,
+    plan: Plan,
+    places: np.ndarray,
+    channels: slice,
+    pixels: int,
 ) -> Slab:
     """The maps of what the modes leave in some ``channels``, with the modes put back."""
     width = channels.stop - channels.start
@@ -141,9 +148,9 @@ def solve_slab(
         return slab
     maps, modes = plan.solve(equations, plan.of_rest(width)), shared.modes.solved
     values = maps.solved.values + modes.values @ plan.noise.modes.shapes[channels].T
-    sky[:, maps.pixels] = np.where(maps.hits > 0, values, np.nan).T
+    sky[:, places[maps.pixels]] = np.where(maps.hits > 0, values, np.nan).T
     stripes = shared.stripes[:, None] / nonzero(_typical(maps.hits))
-    weight[:, maps.pixels] = (maps.hits / (1 + maps.hits * stripes)).T
+    weight[:, places[maps.pixels]] = (maps.hits / (1 + maps.hits * stripes)).T
     return replace(
         slab,
         iterations=np.maximum(maps.solved.iterations, modes.iterations.max(initial=0)),

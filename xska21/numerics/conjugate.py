@@ -28,7 +28,7 @@ def conjugate_gradients(
     """Solve ``product(x) = right``, where each column has its own semi-definite matrix.
 
     A column stops when its residual times its preconditioned residual is under its ``goal``, so
-    what it becomes does not depend on the others.
+    what it becomes does not depend on the others. From then on ``product`` gets zeros for it.
     """
     values, residual, iterations = np.zeros_like(right), right.copy(), np.zeros(right.shape[1], int)
     direction = precondition(residual)
@@ -37,7 +37,7 @@ def conjugate_gradients(
     for _ in range(most):
         if not (active := size > goal).any():
             break
-        image = product(direction)
+        image = product(direction * active)
         step = _ratio(size, _dot(direction, image), active)
         values += step * direction
         residual -= step * image
