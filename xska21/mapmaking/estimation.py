@@ -19,6 +19,8 @@ from xska21.numerics.octaves import Octaves
 _CHANNELS = 8
 # The rest is bright if noise is less than this share of it.
 _BRIGHT_REST = 0.1
+# Drifts under this share of the white noise, at a radian in so many samples, cost under 1%.
+_HARMLESS, _CROSSING = 0.1, 5.0
 
 
 @dataclass(frozen=True)
@@ -28,11 +30,22 @@ class Noise:
     modes: Modes
     white: np.ndarray
     drifts: Drifts
-    #: Whether each is better mapped with slopes across the pixels.
-    sloped: np.ndarray
+    #: For each, 1 if slopes across the pixels fit better than level pixels, and -1 if worse.
+    slopes_fit: np.ndarray
     interval: float
     #: Of a channel about its mean in a series, sky and all.
     variance: float
+
+    def needs_slopes(self, resolved: bool) -> np.ndarray:
+        """Where they fit better; and where a smooth sky has drifts, unless they fit worse.
+
+        A filter against drifts magnifies the steps between level pixels, so the map loses large
+        scales. The sky is smooth if the beam is ``resolved``, or if slopes fit any mode better.
+        """
+        lives = 1 / (self.drifts.rates * self.interval)
+        at_crossing = 2 * lives / (1 + (lives / _CROSSING) ** 2) @ self.drifts.variances
+        better, smooth = self.slopes_fit > 0, resolved or self.slopes_fit.sum() > 0
+        return better | (smooth & (self.slopes_fit == 0) & (at_crossing > _HARMLESS))
 
 
 def estimate(
@@ -47,11 +60,11 @@ def estimate(
     series = list(sample.series.values())
     modes = Modes.of(Block(sample.changes.T.copy(), sample.weight.T.copy()), most_modes)
     meter = Meter(interval, max(np.ptp(each.path.seconds) for each in series))
-    octaves, share, sloped = _measure(series, modes, meter, centres)
+    octaves, share, slopes_fit = _measure(series, modes, meter, centres)
     if share[:, -1].min() < _BRIGHT_REST and len(modes) > modes.bright:
         # Gaps would carry a little of that sky into the faint modes.
         modes = modes[: modes.bright]
-        octaves, _, sloped = _measure(series, modes, meter, centres)
+        octaves, _, slopes_fit = _measure(series, modes, meter, centres)
     excess = octaves.variance > octaves.variance[:, -1:] * (1 + SIGNIFICANT * octaves.uncertainty)
     kept = np.flatnonzero(excess.any(axis=0)[:-1] | (np.arange(len(modes)) < modes.bright))
     modes, kept = modes[kept], np.append(kept, -1)
@@ -60,7 +73,7 @@ def estimate(
         white, drifts = _of_model(known, modes, octaves[kept], interval)
     squares = sum(float(np.sum(each.values**2, dtype=float)) for each in series)
     count = sum(np.count_nonzero(each.weight) for each in series)
-    return Noise(modes, white, drifts, sloped[kept], interval, squares / count)
+    return Noise(modes, white, drifts, slopes_fit[kept], interval, squares / count)
 
 
 def _of_model(
@@ -78,7 +91,7 @@ def _of_model(
 def _measure(
     series: list[Series], modes: Modes, meter: Meter, centres: Centres
 ) -> tuple[Octaves, np.ndarray, np.ndarray]:
-    """For each mode and the rest: its noise, the share of it that is noise, and if it is sloped."""
+    """For each mode and the rest: its noise, the share of it that is noise, and if slopes fit."""
     live = np.flatnonzero(np.any([each.weight.any(axis=0) for each in series], axis=0))
     chosen, few, totals = spread_over(live, min(len(live), _CHANNELS)), [], []
     for each in series:
@@ -86,10 +99,10 @@ def _measure(
         few.append(amplitudes.beside(rest[chosen]))
         totals.append(meter.of([amplitudes.beside(rest)], len(modes)))
     total = sum(totals[1:], totals[0])
-    share, sloped = Trial(few, len(modes), meter, centres).share_of_noise(total)
+    share, slopes_fit = Trial(few, len(modes), meter, centres).share_of_noise(total)
     # The modes take their part of the white noise from the rest.
     whole = np.append(np.ones(len(modes)), len(live) / max(len(live) - len(modes), 1))
-    return total.times(share * whole), share, sloped
+    return total.times(share * whole), share, slopes_fit
 
 
 def spread_over(items: np.ndarray, count: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The methods for scans. They differ only in how they filter each series in time."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import numpy as np
 import xarray as xr
@@ -38,17 +38,21 @@ class GLS(ScanMapper):
     noise
         A `~xska21.instrument.Flicker`, a mapping of its options, or the result of `fit_noise`,
         which is computed at once. By default the spectrum is measured, and need be no power law.
+    slopes
+        Whether the sky is a plane across each pixel, or level. By default the data decide.
     """
 
     noise: Annotated[Flicker | None, _flicker] = None
+    slopes: Annotated[bool | None, get_args(Switch)[1]] = None
 
     def known_noise(self) -> Flicker | None:
         """The spectrum of the noise, if it is not to be measured."""
         return self.noise
 
-    def filter(self, noise: Noise) -> Filter:
+    def filter(self, noise: Noise, resolved: bool) -> Filter:
         """The inverse of the noise's covariance."""
-        return Filter(noise.drifts, sloped=noise.sloped)
+        asked = np.full(len(noise.white), bool(self.slopes))
+        return Filter(noise.drifts, sloped=noise.needs_slopes(resolved) if self.slopes is None else asked)
 
 
 @METHODS.register("bin")
@@ -65,7 +69,7 @@ class Bin(ScanMapper):
 
     offsets: Switch = True
 
-    def filter(self, noise: Noise) -> Filter:
+    def filter(self, noise: Noise, resolved: bool) -> Filter:
         """Weights alone."""
         return Filter(Drifts.none(len(noise.white)), np.inf if self.offsets else None)
 
@@ -77,7 +81,7 @@ class Destripe(ScanMapper):
 
     baseline: Seconds = 100.0
 
-    def filter(self, noise: Noise) -> Filter:
+    def filter(self, noise: Noise, resolved: bool) -> Filter:
         """Weights, less each baseline's mean."""
         return Filter(Drifts.none(len(noise.white)), self.baseline)
 
@@ -98,7 +102,7 @@ class Wiener(ScanMapper):
     cutoff: Annotated[float, Number("Hz", above=0)] = 0.003
     prior: Annotated[float | None, Number("K", above=0)] = None
 
-    def filter(self, noise: Noise) -> Filter:
+    def filter(self, noise: Noise, resolved: bool) -> Filter:
         """The inverse covariance of white noise and a random walk, which meet at the cutoff."""
         rate = 2 * np.pi * self.cutoff
         walk = _SLOW * rate, rate * noise.interval / (2 * _SLOW)

@@ -21,6 +21,8 @@ _CHANNELS_PER_MODE = 4
 # Where gaps leave an amplitude open, it is held to at least so many times the noise's variance.
 _LEEWAY = 10.0
 _OFFSET_TOLERANCE, _OFFSET_STEPS = 1e-10, 30
+# The rest wanders if, in some channels, its variance is so many times that of its steps.
+_WANDERING, _CHANNELS_SEEN, _REFITS = 2.0, 16, 2
 
 
 @dataclass(frozen=True)
@@ -59,19 +61,30 @@ class Modes:
             return series[:0], series
         weight, shapes = series.weight, self.shapes
         covariance = np.linalg.inv(normal_matrices(shapes, weight.T, self.ridge))
-        weighted = weight * series.values
-        amplitudes = _times(covariance, weighted @ shapes)
-        amplitudes -= self._owed_to_offsets(weight, covariance, weighted.sum(axis=0), amplitudes)
+        amplitudes = self._fitted(series.values, weight, covariance)
         rest = (series.values - amplitudes @ shapes.T) * (weight > 0)
+        for _ in range(_REFITS if _wanders(rest, weight) else 0):
+            steadied = series.values - self._from_neighbours(rest, weight)
+            amplitudes = self._fitted(steadied, weight, covariance)
+            rest = (series.values - amplitudes @ shapes.T) * (weight > 0)
         precision = len(self) / np.trace(covariance, axis1=1, axis2=2)
         precision *= weight @ shapes.any(axis=1) > 0
         alike = np.broadcast_to(precision[:, None], amplitudes.shape)
         return replace(series, values=amplitudes, weight=alike), replace(series, values=rest)
 
-    def _owed_to_offsets(
-        self, weight: np.ndarray, covariance: np.ndarray, sums: np.ndarray, amplitudes: np.ndarray
-    ) -> np.ndarray:
-        """Channels with other flags have their means over other skies, and so false offsets."""
+    def _from_neighbours(self, rest: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        """The rest as the spectra on either side foretell it, so gaps mix none of it into modes."""
+        filled, times = np.zeros((len(rest) + 2, rest.shape[1])), np.arange(-1, len(rest) + 1)
+        for channel in np.flatnonzero(weight.any(axis=0)):
+            good = np.flatnonzero(weight[:, channel])
+            filled[:, channel] = np.interp(times, good, rest[good, channel])
+        foretold, dual = (filled[2:] + filled[:-2]) / 2, self.shapes.T * weight.mean(axis=0)
+        return foretold - foretold @ (np.linalg.pinv(dual @ self.shapes) @ dual).T @ self.shapes.T
+
+    def _fitted(self, values: np.ndarray, weight: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+        """Amplitudes, along with offsets: channels with other flags have their means elsewhere."""
+        weighted = weight * values
+        amplitudes = _times(covariance, weighted @ self.shapes)
         total = weight.sum(axis=0)[:, None]
 
         def fitted(offsets: np.ndarray) -> np.ndarray:
@@ -80,7 +93,7 @@ class Modes:
         def summed(amplitudes: np.ndarray) -> np.ndarray:
             return np.sum(self.shapes * (weight.T @ amplitudes), axis=1, keepdims=True)
 
-        right = sums[:, None] - summed(amplitudes)
+        right = weighted.sum(axis=0)[:, None] - summed(amplitudes)
         offsets = conjugate_gradients(
             lambda offsets: total * offsets - summed(fitted(offsets)),
             right,
@@ -88,7 +101,14 @@ class Modes:
             _OFFSET_TOLERANCE * np.sum(right**2 / nonzero(total)),
             _OFFSET_STEPS,
         )
-        return fitted(offsets.values)
+        return amplitudes - fitted(offsets.values)
+
+
+def _wanders(rest: np.ndarray, weight: np.ndarray) -> bool:
+    step = max(1, rest.shape[1] // _CHANNELS_SEEN)
+    rest, weight = rest[:, ::step], weight[:, ::step]
+    changes = np.sum(np.diff(rest, axis=0) ** 2 * np.minimum(weight[1:], weight[:-1]))
+    return bool(np.sum(rest**2 * weight) > _WANDERING * changes)
 
 
 def _times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:

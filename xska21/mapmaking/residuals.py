@@ -19,8 +19,6 @@ _ROUNDS, _SETTLED, _TOLERANCE, _STEPS = 6, 0.6, 0.1, 40
 _LEAST_KEPT = 0.03
 # One pointing model is better if it leaves this share of what the other does, in so many octaves.
 _BETTER, _QUICK_OCTAVES = 0.9, 3
-# Noise is steep if it has doubled by means of 2⁴ samples.
-_STEEP_OCTAVE = 4
 
 
 class Meter:
@@ -51,8 +49,9 @@ class Trial:
     centres: Centres
 
     def share_of_noise(self, total: Octaves) -> tuple[np.ndarray, np.ndarray]:
-        """(octave, kind): the share of ``total`` that is not sky, or zero; and which are sloped.
+        """(octave, kind): the share of ``total`` that is not sky, or zero if it cannot be told.
 
+        With it comes 1 for each kind that slopes fit better than level pixels, and -1 if worse.
         The first map is binned, and each later one has the noise that the last one showed. A
         map's own errors only add to what it leaves, so the least that any leaves is the best.
         """
@@ -67,7 +66,7 @@ class Trial:
             if number and (share >= _SETTLED * before).all():
                 break
             white, drifts = total.times(share).fit(self.meter.interval)
-        return share, _are_sloped(left, total.times(share).variance)
+        return share, _slopes_fit(left)
 
     def _noise(self, white: np.ndarray, drifts: Drifts) -> np.ndarray:
         """What level and sloped maps leave of the data, over the share left of mock noise."""
@@ -95,11 +94,6 @@ def _mock(series: Series, white: np.ndarray, drifts: Drifts, number: int) -> Ser
     return replace(series, values=noise)
 
 
-def _are_sloped(left: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """Where slopes fit better; and where the noise is steep, unless they fit worse.
-
-    A steep filter magnifies the steps between level pixels, and the map then loses large scales.
-    """
+def _slopes_fit(left: np.ndarray) -> np.ndarray:
     level, sloped = np.nan_to_num(left[:, :_QUICK_OCTAVES], posinf=0).sum(axis=1)
-    steep = noise[: _STEEP_OCTAVE + 1].max(axis=0) > 2 * noise[0]
-    return (sloped < _BETTER * level) | (steep & (_BETTER * sloped < level))
+    return (sloped < _BETTER * level).astype(int) - (level < _BETTER * sloped)

@@ -32,6 +32,7 @@ from xska21.numerics.random import stream
 
 _TILE_VALUES, _FEWEST_TIMES, _MOST_TIMES = 2**22, 1024, 16384
 _SLAB_CHANNELS = 32
+_PIXELS_PER_BEAM = 1.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,8 +57,8 @@ class ScanMapper(Model, ABC):
     max_iterations: Annotated[int, Whole(1)] = 2000
 
     @abstractmethod
-    def filter(self, noise: Noise) -> Filter:
-        """For each mode, and then for the rest."""
+    def filter(self, noise: Noise, resolved: bool) -> Filter:
+        """For each mode, and then for the rest; ``resolved`` if a beam spans several pixels."""
 
     def known_noise(self) -> Flicker | None:
         """The spectrum of the noise, if it is not to be measured."""
@@ -70,15 +71,17 @@ class ScanMapper(Model, ABC):
         tiling = Tiling.of(scan, stretches(scan), times=times)
         sampler = partial(_sample, scan.sizes["time"] * scan.sizes["antenna_name"])
         sample = fold(Sample.merge, reduce_tiles(scan, tiling, sampler, labels=LABELS).values())
-        plan = solve(self._plan, sample, centres, sampling_interval(seconds_of(scan)) or 1.0)
+        beam = np.radians(np.min(scan.coords.get('beam_fwhm', 0.0))).item()
+        resolved = beam >= _PIXELS_PER_BEAM * centres.spacing
+        plan = solve(self._plan, sample, centres, resolved, sampling_interval(seconds_of(scan)) or 1.0)
         slabs = shares(channels, math.ceil(channels / _SLAB_CHANNELS))
         parts = reduce_tiles(scan, tiling, partial(_equations, slabs), plan, labels=LABELS)
         cubes = _Cubes(scan, pixels, slabs)
         return cubes.labelled(fold(_add, parts.values()), plan, places)
 
-    def _plan(self, sample: Sample, centres: Centres, interval: float) -> Plan:
+    def _plan(self, sample: Sample, centres: Centres, resolved: bool, interval: float) -> Plan:
         noise = estimate(sample, centres, interval, self.max_modes, self.known_noise())
-        return Plan(noise, self.filter(noise), centres, self.tolerance, self.max_iterations)
+        return Plan(noise, self.filter(noise, resolved), centres, self.tolerance, self.max_iterations)
 
 
 def _sample(spectra: int, block: Block, tile: Tile) -> Sample:

@@ -12,7 +12,7 @@ from xska21.mapmaking.series import Series, nonzero
 from xska21.numerics.drifts import Drifts
 
 _FEWEST_MOCKS, _MOST_MOCKS = 8, 32
-_MOCK_TOLERANCE = 0.01
+_MOCK_TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True)
