@@ -22,6 +22,7 @@ from xska21.io.opening import open
 from xska21.io.paths import expand
 from xska21.pipeline.analysis import OUTPUTS, analyse
 from xska21.pipeline.measurements import Choices
+from xska21.pipeline.reduction import Reduction
 from xska21.pipeline.summary import describe
 from xska21.simulate.catalogues import galaxies
 from xska21.simulate.demo import demo_survey
@@ -30,12 +31,14 @@ from xska21.stats.splits import join_splits
 
 __all__ = [
     "Choices",
+    "Reduction",
     "demo",
     "info",
     "open_cube",
     "parse_modes",
     "parse_noise",
     "parse_range",
+    "read_cube",
     "read_galaxies",
     "read_signal",
     "run",
@@ -68,18 +71,20 @@ def _are_splits(paths: list[Path], options: dict[str, Any]) -> bool:
     if len(set(paths)) < len(paths):
         raise InputError("a file is named twice; give each once")
     try:
-        bands: list[Any] = [
-            open(path, **options | {"weight": None}).get("frequency", [])
-            for path in paths[:2]
-            if paths[1:]
-        ]
+        first = [open(path, **options | {"weight": None}) for path in paths[:2] if paths[1:]]
     except InputError:
         return False
+    bands: list[Any] = [ds.frequency for ds in first if "SKY" in ds and "frequency" in ds.coords]
     return (
         bool(bands)
         and min(map(np.size, bands)) > 1
         and max(map(np.min, bands)) < min(map(np.max, bands))
     )
+
+
+def read_cube(path: Path | None) -> xr.Dataset | None:
+    """``--sky`` or ``--like``."""
+    return None if path is None else open(path)
 
 
 def read_galaxies(path: Path | None, randoms: str | None, bias: float | None) -> xr.Dataset | None:

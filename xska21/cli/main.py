@@ -25,8 +25,9 @@ def _option(text: str, *names: str, **more: Any) -> Any:
 Files = Annotated[
     list[str],
     typer.Argument(
-        help="A FITS, zarr or netCDF cube; several, as splits; or FITS files, one per channel.",
-        metavar="CUBE...",
+        help="A FITS, zarr or netCDF cube; several, as splits; FITS files, one per channel; "
+        "or scans.",
+        metavar="FILE...",
     ),
 ]
 Frequency = Annotated[
@@ -95,6 +96,16 @@ def run(
         str | None, _option("Its randoms; or 'uniform' if it fills the cube.")
     ] = None,
     galaxy_bias: Annotated[float | None, _option("Its linear bias, for a fit.", min=0)] = None,
+    diode_temperature: Annotated[
+        float | None, _option("For a scan: in K, in place of the file's.")
+    ] = None,
+    sky: Annotated[Path | None, _option("For a scan: a model cube to calibrate against.")] = None,
+    like: Annotated[Path | None, _option("For a scan: a cube whose pixels the map takes.")] = None,
+    pixel_size: Annotated[float | None, _option("For a scan: of a flat map, in degrees.")] = None,
+    nside: Annotated[int | None, _option("For a scan: of a HEALPix map.", min=1)] = None,
+    splits: Annotated[
+        str | None, _option("For a scan: time, dish, none, or a coordinate of labels.")
+    ] = None,
     n_mocks: Mocks = 100,
     seed: Seed = 0,
     scheduler: Scheduler = None,
@@ -102,7 +113,7 @@ def run(
     gpu: Gpu = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Flag and clean a cube, and write its loss-corrected power spectrum and a report."""
+    """From a cube or raw scans to a loss-corrected power spectrum and a report."""
     from xska21.cli import commands
 
     reading = {"weight": weight, "frequency": frequency, "frequency_axis": frequency_axis}
@@ -113,6 +124,10 @@ def run(
         k_perp=commands.parse_range(k_perp),
         k_par=commands.parse_range(k_par),
         galaxies=commands.read_galaxies(galaxies, randoms, galaxy_bias),
+        reduction=commands.Reduction(
+            *(commands.read_cube(sky), diode_temperature, commands.read_cube(like)),
+            *(pixel_size, nside, splits),
+        ),
     )
     cube = commands.open_cube(files, beam_fwhm, dish_diameter, reading)
     commands.run(cube, output, choices, scheduler, workers, overwrite)

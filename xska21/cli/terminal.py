@@ -3,7 +3,10 @@
 import re
 from collections.abc import Mapping, Sequence
 
-_OPTIONS = "frequency_axis|frequency|weight|beam_fwhm|units|variable|signal|noise|bins|k_perp|k_par"
+_OPTIONS = (
+    "frequency_axis|frequency|weight|beam_fwhm|units|variable|signal|noise|bins|k_perp|k_par|"
+    "sky|like|pixel_size|nside|splits"
+)
 
 
 def printable(text: str) -> str:

@@ -1,4 +1,4 @@
-"""The standard analysis of a cube: flag, clean, correct, measure and test."""
+"""The standard analysis of a cube, or of the map of a scan: flag, clean, correct, measure and test."""
 
 from contextlib import nullcontext
 from pathlib import Path
@@ -7,13 +7,14 @@ import dask
 import numpy as np
 import xarray as xr
 
-from xska21.core.backend import dataset_to_gpu, dataset_to_host
+from xska21.core.backend import dataset_to_host
 from xska21.core.errors import InputError
 from xska21.core.model import CUBES, checked, good_values, kind_of, measured
 from xska21.foregrounds.cleaning import clean
 from xska21.io.atomic import staged
 from xska21.io.opening import open
 from xska21.io.saving import save
+from xska21.pipeline import reduction
 from xska21.pipeline.measurements import Choices, Measurements, is_wide, measure
 from xska21.pipeline.progress import Progress
 from xska21.pipeline.report import Findings, write_report
@@ -25,11 +26,12 @@ from xska21.stats.splits import coadd
 OUTPUTS = (
     *("cleaned.zarr", "cleaned_coadd.zarr", "pspec.nc", "pspec_radial.nc"),
     *("pspec_galaxies.nc", "stack.nc", "nulls.nc", "report.html"),
+    *reduction.OUTPUTS,
 )
 
 
 def analyse(
-    cube: xr.Dataset,
+    data: xr.Dataset,
     directory: Path,
     choices: Choices,
     *,
@@ -37,38 +39,55 @@ def analyse(
     truth: xr.DataArray | None = None,
     progress: Progress = nullcontext,
 ) -> Findings:
-    """Analyse ``cube`` and write its `OUTPUTS` to ``directory``: all of them, or none.
+    """Analyse ``data`` and write its `OUTPUTS` to ``directory``: all of them, or none.
 
     ``truth`` is a signal whose spectrum the report draws behind the measured one.
     """
-    cube = measured(checked(cube, "run", CUBES))
-    if "cleaning" in cube.attrs:
-        raise InputError("this cube has been cleaned already; run on the original")
-    place = dataset_to_gpu if choices.gpu else dataset_to_host
+    is_scan = kind_of(data) == "scan"
+    data = reduction.prepared(data) if is_scan else _prepared(data, choices)
     with staged(directory, OUTPUTS, overwrite) as folder:
-        cube = cube if cube.SKY.chunks else cube.chunk()
         # Building the lazy analysis shows faults in the options now, before any long work.
-        _measured(_cleaned(place(cube), choices), choices)
-        with progress("Reading"):
-            cube, given = _footprint(cube)
-        with progress("Flagging and cleaning" if choices.flag else "Cleaning"):
-            cubes = zip(_cleaned(place(cube), choices), OUTPUTS, strict=False)
-            stored = [open(save(cleaned, folder / name)) for cleaned, name in cubes]
-        with progress("Injecting mocks and measuring"):
-            (found,) = dask.compute(_measured([*map(place, stored)], choices))
-        with progress("Reporting"):
-            found = {
-                name: {k: dataset_to_host(v) for k, v in parts.items()}
-                for name, parts in found.items()
-            }
-            _save(found, folder)
-            if truth is not None:
-                found["pspec"]["truth"] = _true_spectrum(
-                    stored[0], truth, found["pspec"]["spectrum"], choices
-                )
-            findings = Findings.of(stored[0], given, found, choices)
+        cube = choices.reduction.mapped(choices.place(data)) if is_scan else choices.place(data)
+        _measured(_cleaned(measured(cube), choices), choices)
+        if not is_scan:
+            findings = _analysed(data, folder, choices, truth, progress)
+        else:
+            options = choices.reduction, choices.flag, choices.place
+            cube, flagged = reduction.reduce_scan(data, folder, *options, progress)
+            findings = _analysed(measured(cube), folder, choices, truth, progress)
+            findings = findings.after_scan(choices.reduction.facts(data, cube, flagged), flagged)
         write_report(findings, folder / "report.html")
     return findings
+
+
+def _prepared(cube: xr.Dataset, choices: Choices) -> xr.Dataset:
+    cube = measured(checked(cube, "run", (*CUBES, "scan")))
+    if "cleaning" in cube.attrs:
+        raise InputError("this cube has been cleaned already; run on the original")
+    if choices.reduction:
+        raise InputError("the options for calibrating and mapping need a scan, and this is a cube")
+    return cube if cube.SKY.chunks else cube.chunk()
+
+
+def _analysed(
+    cube: xr.Dataset, folder: Path, choices: Choices, truth: xr.DataArray | None, progress: Progress
+) -> Findings:
+    with progress("Reading"):
+        cube, given = _footprint(cube)
+    with progress("Flagging and cleaning" if choices.flag else "Cleaning"):
+        cubes = zip(_cleaned(choices.place(cube), choices), OUTPUTS, strict=False)
+        stored = [open(save(cleaned, folder / name)) for cleaned, name in cubes]
+    with progress("Injecting mocks and measuring"):
+        (found,) = dask.compute(_measured([*map(choices.place, stored)], choices))
+    with progress("Reporting"):
+        found = {
+            name: {k: dataset_to_host(v) for k, v in parts.items()} for name, parts in found.items()
+        }
+        _save(found, folder)
+        if truth is not None:
+            spectrum = found["pspec"]["spectrum"]
+            found["pspec"]["truth"] = _true_spectrum(stored[0], truth, spectrum, choices)
+        return Findings.of(stored[0], given, found, choices)
 
 
 def _cleaned(cube: xr.Dataset, choices: Choices) -> list[xr.Dataset]:

@@ -6,9 +6,11 @@ from typing import Any
 
 import xarray as xr
 
+from xska21.core.backend import dataset_to_gpu, dataset_to_host
 from xska21.core.model import BIN_DIMS, kind_of
 from xska21.geometry.cone import WIDEST_UNROLLED
 from xska21.geometry.grid import field_radius, grid_of
+from xska21.pipeline.reduction import Reduction
 from xska21.stats.plan import SpectrumKind
 from xska21.stats.power import pspec
 from xska21.stats.prediction import predict
@@ -40,6 +42,11 @@ class Choices:
     k_perp: Any = None
     k_par: Any = None
     galaxies: xr.Dataset | None = None
+    reduction: Reduction = Reduction()
+
+    def place(self, ds: xr.Dataset) -> xr.Dataset:
+        """``ds`` on the device that does the work."""
+        return dataset_to_gpu(ds) if self.gpu else dataset_to_host(ds)
 
     @property
     def binning(self) -> dict[str, Any]:

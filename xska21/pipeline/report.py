@@ -4,7 +4,7 @@ import base64
 import io
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, Self
@@ -44,6 +44,11 @@ class Findings:
         made = _choices(cleaned, found["pspec"]["spectrum"], vars(choices)) | _tests(found, choices)
         first = cleaned.isel(n_modes=0) if "n_modes" in cleaned.dims else cleaned
         return cls(found, describe(cleaned), made, _flags(first, given), figures)
+
+    def after_scan(self, facts: dict[str, str], occupancy: xr.Dataset) -> Self:
+        """With how the cube was made, and the flags of its scan."""
+        figures = self.figures | {"occupancy": _png(plot(occupancy))}
+        return replace(self, choices=facts | self.choices, figures=figures)
 
     def verdicts(self) -> dict[str, str]:
         """A line for each fit and each null test."""
