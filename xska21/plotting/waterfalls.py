@@ -55,7 +55,7 @@ def draw_occupancy(left: Axes, middle: Axes, right: Axes, shares: xr.Dataset, no
     middle.set_title(f"By time; {float(shares.occupancy):.2f}% in all{note}", fontsize="medium")
     row = str(shares.by_row.dims[0])
     names = [plain(name) for name in shares[row].values]
-    right.stairs(shares.by_row.values, np.arange(len(names) + 1) - 0.5, fill=True)
+    right.bar(range(len(names)), shares.by_row.values)
     ticks = range(0, len(names), math.ceil(len(names) / _MOST_TICKS))
     right.set_xticks(ticks, [names[tick] for tick in ticks], rotation=90)
     right.set_title("By dish" if row == "antenna_name" else "By baseline", fontsize="medium")

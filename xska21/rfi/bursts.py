@@ -22,14 +22,19 @@ def bursts(excess: np.ndarray, firing: np.ndarray) -> np.ndarray:
         cells -= np.array([_diode_steps(cell, firing) for cell in cells])
     # What the whole band shares is judged apart, since the sky in it would hide the rest.
     shared = np.fmin.reduce(cells, axis=0, keepdims=True)
-    found = _abrupt(cells - shared) | _abrupt(shared)
+    own = cells - shared
+    noise = _usual_step(own[some(len(own), _SAMPLED)])
+    found = _abrupt(own, noise) | _abrupt(shared, max(noise, _usual_step(shared)))
     found = scipy.ndimage.binary_opening(found, np.ones((2, 1)))
     found = scipy.ndimage.binary_dilation(found, np.ones((3, 1)))
     return found[np.minimum(np.arange(len(excess)) // width, len(cells) - 1)]
 
 
-def _abrupt(rows: np.ndarray) -> np.ndarray:
-    step = median(np.abs(np.diff(rows[some(len(rows), _SAMPLED)])).ravel())
+def _usual_step(rows: np.ndarray) -> float:
+    return float(median(np.abs(np.diff(rows)).ravel()))
+
+
+def _abrupt(rows: np.ndarray, step: float) -> np.ndarray:
     return np.abs(rows - without_plateaus(rows, cliffs=True)) > _LEAST_HEIGHT * step
 
 

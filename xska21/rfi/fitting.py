@@ -22,7 +22,7 @@ _SPACINGS = (3, 6, 12, 24, 48, 96)
 # A stiffer curve hides less interference, so it is taken if it fits nearly as well.
 _TOLERANCE = 1.02
 _SAMPLED, _MOST_FITTED = 32, 16
-_CLIP = 5.0
+_CLIP, _MOST_EXCESS = 5.0, 1.5
 # How much the last background counts where the data are flagged. It steadies wide gaps.
 _TRUST = 0.02
 
@@ -54,9 +54,9 @@ def levels(values: np.ndarray, states: np.ndarray) -> np.ndarray:
     return np.array([median(values[:, t[some(len(t), 2 * _SAMPLED - 1)]]) for t in times])
 
 
-def calmed(values: np.ndarray) -> np.ndarray:
+def calmed(values: np.ndarray, *, cliffs: bool = True) -> np.ndarray:
     """With the plateaus along the band cut away."""
-    return transposed(without_plateaus(transposed(values), cliffs=False))
+    return transposed(without_plateaus(transposed(values), cliffs))
 
 
 @kernel
@@ -99,7 +99,10 @@ def _misfit(values: np.ndarray, weight: np.ndarray, spacing: float) -> float:
 def usual_size(residual: np.ndarray) -> np.ndarray:
     """(frequency, 1): the median size over time and over the channels nearby."""
     sample = np.abs(sampled(residual))
-    return running_median(median(sample), max(31, 80 // sample.shape[1]))[:, None]
+    sizes, width = median(sample), max(31, 80 // sample.shape[1])
+    # A whole band of interference must not pass for noise.
+    most = _MOST_EXCESS * running_median(sizes, max(width, min(len(sizes) // 3, 255)))
+    return np.minimum(running_median(sizes, width), most)[:, None]
 
 
 @kernel

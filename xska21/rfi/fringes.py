@@ -51,7 +51,7 @@ def score_fringes(
 def _started(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, tuple[float, ...]] | None:
     """A first guess without what is bright, its weights, and how far apart knots should be."""
     amplitude = np.abs(values)
-    calm = without_plateaus(calmed(amplitude), cliffs=False)
+    calm = without_plateaus(calmed(amplitude, cliffs=False), cliffs=False)
     guess, weight = _planes(values, amplitude, calm), weights(amplitude, calm != amplitude)
     across, misfit = best_spacing(guess, weight)
     sample = sampled(values, 4)
@@ -67,7 +67,7 @@ def _standardised(distance: np.ndarray, flags: np.ndarray) -> np.ndarray:
     """In place, to zero mean and unit variance, for noise that changes slowly along both axes."""
     rough = _MEAN_PER_MEDIAN * usual_size(distance)[:, 0]
     by_channel, by_time = _margins(distance, flags, rough)
-    by_channel = rough * np.fmax(running_median(by_channel, 31), 0.5)
+    by_channel = rough * running_median(by_channel, 31).clip(0.5, 1.2)
     by_time = np.fmax(running_median(by_time, 63) / median(by_time), 0.5)
     distance *= CONTRAST / by_time
     distance /= by_channel[:, None]

@@ -7,8 +7,9 @@ from xska21.core.compiled import kernel
 _STRIDES = (3, 9, 27, 81)
 # In usual steps. No smooth curve departs from its running median by this share of the window.
 _LEAST_HEIGHT, _HEIGHT_PER_WIDTH = 6.0, 0.6
-# Nor does it rise by this many usual steps in one, and soon fall as sharply.
-_CLIFF, _SOON = 4.0, 16
+# Nor does it rise by this many usual steps in one, and soon fall as sharply. The fall is
+# sought further from a higher cliff, which noise is less likely to have made.
+_CLIFF, _SOON, _LATEST = 4.0, 6, 512
 
 
 @kernel
@@ -75,8 +76,14 @@ def _lower_cliffs(values: np.ndarray, usual: np.ndarray) -> None:
     for start in range(2, len(values) - 3):
         rise = values[start] - values[start - 1]
         if rise > _CLIFF * usual[start] and _is_cliff(values, start):
-            for stop in range(start + 2, min(start + _SOON, len(values) - 1)):
+            reach = min(_SOON * (rise / (_CLIFF * usual[start])) ** 4, _LATEST)
+            for stop in range(start + 2, min(start + int(reach), len(values) - 1)):
                 fall = values[stop - 1] - values[stop]
+                if (
+                    stop > start + _SOON
+                    and not rise / 2 < values[stop - 1] - values[start - 1] < 2 * rise
+                ):
+                    break
                 if rise / 2 < fall < 2 * rise and _is_cliff(values, stop):
                     for n in range(start, stop):
                         values[n] -= (rise + fall) / 2

@@ -45,7 +45,7 @@ def score_powers(
     bandpass = _Bandpass(values, states)
     guess = calmed(values)
     flags = guess != values
-    weight = weights(values, flags)
+    weight = weights(values, flags) * ~bandpass.lines[:, None]
     spacing = best_spacing(guess, weight)[0]
     for number in range(_ROUNDS):
         background = smoothed(guess, weight, spacing)
@@ -86,7 +86,10 @@ class _Bandpass:
 
     def __init__(self, values: np.ndarray, states: np.ndarray) -> None:
         self._values, self._states = values, states
-        self._levels = np.nan_to_num([_without_lines(level) for level in levels(values, states)])
+        found = levels(values, states)
+        self._levels = np.nan_to_num([_without_lines(level) for level in found])
+        #: The channels in which a transmitter seems to be on for most of the time.
+        self.lines = self._levels[0] < found[0]
         values -= self._levels.T @ self._states
         #: By how much fitting the levels has shrunk the noise.
         self.shrinkage = (states.shape[1] / max(states.shape[1] - len(states), 1)) ** 0.5
