@@ -6,7 +6,9 @@ import h5py
 import numpy as np
 import xarray as xr
 
-#: The bands in MHz that hold interference in the raw HERA file, as seen by eye in its spectra.
+import xska21 as xs
+
+#: Bands in MHz that are known to hold interference in the raw HERA file. There are more.
 HERA_BANDS = [(100.5, 106.1), (120.2, 120.2), (125, 125), (137.5, 137.7), (149.9, 149.9)]
 HERA_BANDS += [(191.1, 191.1)]
 
@@ -19,6 +21,11 @@ def visibilities(values, frequency=None, **companions):
     arrays = {name: (dims, array.reshape(shape)) for name, array in companions.items()}
     arrays["VISIBILITY"] = (dims, values.reshape(shape), {"units": "Jy"})
     return xr.Dataset(arrays, {"time": 10.0 * np.arange(shape[0]), "frequency": frequency})
+
+
+def scan_of(values, **options):
+    time, frequency = 2.0 * np.arange(len(values)), 1e9 + 2e5 * np.arange(values.shape[-1])
+    return xs.scan(values, time=time, frequency=frequency, ra=time / 20, dec=0 * time, **options)
 
 
 def noise(rng, shape):
@@ -98,6 +105,23 @@ class Trial:
         return {name: flags[kind].mean() for name, kind in (kinds | {"false": clean}).items()}
 
 
+def simulated_shares(method=None, **options):
+    """What is flagged of a raw scan, and the rms of the interference that is left, in σ."""
+    scan = xs.simulate.scan("meerklass-l", **options)
+    parts = {n: scan.COMPONENTS.sel(component=n, drop=True) for n in ("rfi", "satellites")}
+    scan = scan[["SPECTRUM", "WEIGHT", "RFI_MASK"]].assign(parts).compute()
+    flags, clean = scan.ska.flag(method).FLAG.values, ~scan.RFI_MASK.values
+    ground, orbit = ((scan[name] * scan.WEIGHT**0.5).values for name in parts)
+    return {
+        "bright": flags[ground > 3].mean(),
+        "faint": flags[(ground > 0) & (ground <= 3)].mean(),
+        "false": flags[clean].mean(),
+        "false with the diode on": flags[clean & scan.noise_diode.values[:, None, None]].mean(),
+        "ground left": np.sqrt(np.mean(ground[~flags] ** 2)),
+        "satellites left": np.sqrt(np.mean(orbit[~flags] ** 2)),
+    }
+
+
 def hera(folder, name="zen.2458116.30448.HH.uvh5"):
     """The first polarisation, with its flags."""
     with h5py.File(folder / "visibilities" / name) as file:
@@ -114,6 +138,8 @@ def gappy_spectra(seed, rows, channels=1024, shared=False, delay=280e-9):
     """Waves of 10⁴ σ in all within ``delay``; those with noise; and flags on a tenth of them."""
     rng = np.random.default_rng(seed)
     delays = rng.uniform(-delay, delay, (40, 1))
-    sky = 1e4 / 80**0.5 * noise(rng, (rows, 40)) @ np.exp(2e5j * np.pi * delays * np.arange(channels))
+    sky = (
+        1e4 / 80**0.5 * noise(rng, (rows, 40)) @ np.exp(2e5j * np.pi * delays * np.arange(channels))
+    )
     flags = rng.random((1 if shared else rows, channels)) < 0.1
     return sky, sky + noise(rng, sky.shape), np.broadcast_to(flags, sky.shape).copy()

@@ -10,6 +10,8 @@ from xska21.rfi.robust import SIGMA_PER_MEDIAN, some, transposed
 
 _SAMPLED_ROWS, _SAMPLED_SUMS = 48, 2048
 _FEWEST_SUMS = 32
+# At the whole limit, flags would spread from every run into the noise beside it.
+_CREDIT = 0.9
 
 
 def scatter_of_means(score: np.ndarray, flags: np.ndarray, longest: int) -> np.ndarray:
@@ -30,12 +32,13 @@ def scatter_of_means(score: np.ndarray, flags: np.ndarray, longest: int) -> np.n
 
 @kernel
 def sum_threshold(score: np.ndarray, flags: np.ndarray, limits: np.ndarray) -> None:
-    """Flag each window of 2ⁿ values in which those not yet flagged average over ``limits[n]``.
+    """Flag each window of 2ⁿ values whose mean is over ``limits[n]``, or as significant past gaps.
 
-    A single value is also flagged if it is that far below zero.
+    A value that is already flagged counts as nearly the limit. A single value is also flagged if
+    it is that far below zero.
     """
     size = score.shape[1]
-    sums, counts = np.zeros(size + 1, np.float32), np.zeros(size + 1, np.float32)
+    sums = np.zeros((3, size + 1), np.float32)
     for row in range(len(score)):
         values, found, first = score[row], flags[row], np.float32(limits[0])
         for n in range(size):
@@ -43,35 +46,38 @@ def sum_threshold(score: np.ndarray, flags: np.ndarray, limits: np.ndarray) -> N
         stale = True
         for level in range(1, len(limits)):
             if stale:
-                _accumulate(values, found, sums, counts)
-            stale = _flag_windows(sums, counts, min(2**level, size), limits[level], found)
+                _accumulate(values, found, sums)
+            stale = _flag_windows(sums, min(2**level, size), np.float32(limits[level]), found)
 
 
 @kernel
-def _accumulate(
-    values: np.ndarray, found: np.ndarray, sums: np.ndarray, counts: np.ndarray
-) -> None:
-    total, count = np.float32(0), 0
+def _accumulate(values: np.ndarray, found: np.ndarray, sums: np.ndarray) -> None:
+    """Running sums of the unflagged values, of the number flagged, and of the number present."""
+    total, flagged, present = np.float32(0), 0, 0
     for n in range(len(values)):
-        if not found[n] and values[n] == values[n]:
-            total += values[n]
-            count += 1
-        sums[n + 1], counts[n + 1] = total, count
+        if values[n] == values[n]:
+            present += 1
+            if found[n]:
+                flagged += 1
+            else:
+                total += values[n]
+        sums[0, n + 1], sums[1, n + 1], sums[2, n + 1] = total, flagged, present
 
 
 @kernel
-def _flag_windows(
-    sums: np.ndarray, counts: np.ndarray, length: int, limit: float, found: np.ndarray
-) -> bool:
-    later_sums, later_counts, mean = sums[length:], counts[length:], np.float32(limit)
-    # A window that is mostly flagged or missing is held to the significance of a quarter of one.
-    fewest, hits = np.float32(length / 4), np.int32(0)
-    for n in range(len(later_sums)):
-        over = later_sums[n] - sums[n] > mean * max(later_counts[n] - counts[n], fewest)
-        hits = np.int32(hits + over)
-    done = 0
-    for n in range(len(later_sums) if hits else 0):
-        if later_sums[n] - sums[n] > mean * max(later_counts[n] - counts[n], fewest):
+def _flag_windows(sums: np.ndarray, length: int, limit: float, found: np.ndarray) -> bool:
+    totals, flagged, present = sums[0, length:], sums[1, length:], sums[2, length:]
+    credit, bar = np.float32(_CREDIT) * limit, limit * limit * np.float32(length)
+
+    def is_over(n: int) -> bool:
+        total = totals[n] - sums[0, n] + credit * (flagged[n] - sums[1, n])
+        return total * abs(total) > bar * (present[n] - sums[2, n])
+
+    hits, done = np.int32(0), 0
+    for n in range(len(totals)):
+        hits = np.int32(hits + is_over(n))
+    for n in range(len(totals) if hits else 0):
+        if is_over(n):
             found[max(n, done) : n + length] = True
             done = n + length
     return hits > 0

@@ -32,9 +32,16 @@ def outliers(score: np.ndarray, _: np.ndarray) -> np.ndarray:
     return np.abs(score) > _CLIP
 
 
-def sampled(values: np.ndarray, most: int = _SAMPLED) -> np.ndarray:
-    """Some of the columns."""
-    return np.ascontiguousarray(values[..., some(values.shape[-1], most)])
+def sampled(
+    values: np.ndarray, most: int = _SAMPLED, among: np.ndarray | bool = True
+) -> np.ndarray:
+    """Some of the columns, from ``among`` those that are True, and with data if few have any."""
+    columns = np.flatnonzero(np.broadcast_to(among, values.shape[1]))
+    sample = values.take(columns[some(len(columns), most)], 1)
+    if np.isnan(sample).all(axis=0).sum() <= most // 2:
+        return sample
+    columns = np.flatnonzero(among & ~np.isnan(values).all(axis=0))
+    return values.take(columns[some(len(columns), most)], 1) if len(columns) else sample
 
 
 def is_positive(values: np.ndarray) -> bool:
@@ -50,8 +57,7 @@ def states_of(firing: np.ndarray) -> np.ndarray:
 
 def levels(values: np.ndarray, states: np.ndarray) -> np.ndarray:
     """(state, frequency): the median over some of the times in each state."""
-    times = map(np.flatnonzero, states)
-    return np.array([median(values[:, t[some(len(t), 2 * _SAMPLED - 1)]]) for t in times])
+    return np.array([median(sampled(values, 2 * _SAMPLED - 1, state)) for state in states])
 
 
 def calmed(values: np.ndarray, *, cliffs: bool = True) -> np.ndarray:
@@ -75,7 +81,9 @@ def best_spacing(
 ) -> tuple[float, float]:
     """By cross-validation on a few columns, the spacing of knots to use; and the misfit with it."""
     count = min(_MOST_FITTED, 2 + weight.shape[1] // 64)
-    values, weight = sampled(values, count), sampled(weight, count)
+    live = np.flatnonzero(weight.max(axis=0) == 1)
+    columns = live[some(len(live), count)] if len(live) else [0]
+    values, weight = (np.ascontiguousarray(array[..., columns]) for array in (values, weight))
     best, least = spacings[-1], np.inf
     for spacing in spacings:
         misfit = _misfit(values, weight, spacing)

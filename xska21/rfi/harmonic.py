@@ -11,7 +11,6 @@ import xarray as xr
 
 from xska21.core.model import WATERFALLS, Kind
 from xska21.core.options import Model
-from xska21.core.timing import sampling_interval
 from xska21.rfi.fitting import outliers
 from xska21.rfi.method import METHODS, Threshold
 from xska21.rfi.robust import median, transposed
@@ -49,27 +48,26 @@ class Harmonic(Model):
         return data.assign(over_waterfalls(data, self._find))
 
     def _find(self, waterfall: Waterfall) -> tuple[np.ndarray, ...]:
-        flags, seconds = np.zeros(waterfall.values.shape, bool), waterfall.seconds
-        if len(np.unique(seconds)) < _FEWEST_TIMES:
+        flags = np.zeros(waterfall.values.shape, bool)
+        if flags.shape[1] < _FEWEST_TIMES:
             return (flags,)
-        steps = np.rint((seconds - seconds[0]) / sampling_interval(seconds)).astype(int)
         score = np.nan_to_num(waterfall.scored(outliers)[0].clip(-_CLIP, _CLIP))
         for width in _WIDTHS:
             sums = np.add.reduceat(score * ~flags.any(axis=1)[:, None], range(0, len(score), width))
-            flags |= _crests(sums, steps, self.threshold).repeat(width, axis=0)[: len(score)]
+            flags |= _crests(sums, self.threshold).repeat(width, axis=0)[: len(score)]
         return (flags,)
 
 
-def _crests(rows: np.ndarray, steps: np.ndarray, threshold: float) -> np.ndarray:
-    """Where the periodic part of each row, sampled at ``steps``, is in the upper half of its range."""
-    even = np.zeros((len(rows), scipy.fft.next_fast_len(2 * steps[-1] + 2)), np.float32)
-    even[:, steps] = rows
-    waves = scipy.fft.rfft(even)
+def _crests(rows: np.ndarray, threshold: float) -> np.ndarray:
+    """Where the periodic part of each row is in the upper half of its range."""
+    size = rows.shape[1]
+    padded = scipy.fft.next_fast_len(2 * size, real=True)
+    waves = scipy.fft.rfft(rows, padded)
     contrast = _over_noise(np.abs(waves) ** 2)
     contrast[:, : 2 * _FEWEST_CYCLES] = 0
     periodic = contrast.max(axis=1) > -math.log(math.erfc(threshold / 2**0.5) / 2 + 1e-300)
     peaks = scipy.ndimage.binary_dilation(contrast[periodic] > _OVERTONE, np.ones((1, 3)))
-    wave = scipy.fft.irfft(waves[periodic] * peaks, even.shape[1])[:, steps]
+    wave = scipy.fft.irfft(waves[periodic] * peaks, padded)[:, :size]
     crests = np.zeros(rows.shape, bool)
     crests[periodic] = wave > np.percentile(wave, [1, 99], axis=1).mean(axis=0)[:, None]
     return crests

@@ -15,6 +15,7 @@ from xska21.rfi.fitting import (
     is_positive,
     levels,
     means,
+    outliers,
     sampled,
     states_of,
     usual_size,
@@ -55,7 +56,8 @@ def score_powers(
         if precision is not None:
             score *= precision
         score /= np.maximum(bandpass.shrinkage * SIGMA_PER_MEDIAN * usual_size(score), floor)
-        flags = detect(score, flags)
+        # Until the levels are refined, their errors would look like long, faint lines.
+        flags = (detect if number else outliers)(score, flags)
         if number < _ROUNDS - 1:
             guess, weight = np.where(flags, background, values), weights(values, flags)
     flags |= broad

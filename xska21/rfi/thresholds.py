@@ -37,7 +37,7 @@ class SumThreshold(Model):
     """
 
     kinds: ClassVar[tuple[Kind, ...]] = WATERFALLS
-    threshold: Threshold = 5.5
+    threshold: Threshold = 5.0
     dilation: Annotated[float, Number(least=0, most=0.5)] = 0.1
 
     def flag(self, data: xr.Dataset) -> xr.Dataset:

@@ -12,7 +12,7 @@ from xska21.core.backend import Array, beside, to_host
 from xska21.core.block import Block
 from xska21.core.compiled import kernel
 from xska21.core.errors import InputError
-from xska21.core.timing import stretches
+from xska21.core.timing import sampling_interval, stretches
 from xska21.core.waterfalls import Tile, Tiling, map_tiles
 from xska21.rfi.fitting import Detector
 from xska21.rfi.fringes import score_fringes
@@ -20,7 +20,7 @@ from xska21.rfi.powers import score_powers
 from xska21.rfi.robust import median, transposed
 
 _TIMES, _HALO, _CHANNELS = 1024, 64, 1024
-_LARGEST = 1e30
+_LARGEST, _WIDEST_GAP = 1e30, 32
 # Channels, to tell a line from the band; and equal values, to call a channel stuck.
 _FEWEST = 8
 
@@ -30,9 +30,8 @@ class Waterfall:
     """One dish or baseline on the host, as (frequency, time) in single precision. NaN is missing."""
 
     values: np.ndarray
-    #: Whether the noise diode fires at each time, and that time in seconds.
+    #: Whether the noise diode fires at each time.
     firing: np.ndarray
-    seconds: np.ndarray
     #: The root of each weight over its channel's usual one, if weights change with time.
     precision: np.ndarray | None
 
@@ -62,27 +61,45 @@ def over_waterfalls(
 def _on_host(
     find: Callable[[Waterfall], tuple[np.ndarray, ...]], block: Block, tile: Tile, *outputs: Array
 ) -> None:
+    times, channels = (_slots(tile.labels[name].ravel()) for name in ("time", "frequency"))
     # NaN and infinity stand for missing and for wild values throughout the kernels.
     with np.errstate(all="ignore"):
-        waterfall = _waterfall(block, tile.labels)
+        waterfall = _waterfall(block, tile.labels, times, channels)
         missing = np.isnan(waterfall.values.real)
         flags, *others = find(waterfall)
     for output, found in zip(outputs, [flags | missing, *others], strict=True):
+        if found.size > len(times) * len(channels):
+            found = found[np.ix_(channels, times)]
         output[:, 0] = beside(transposed(found)[tile.own], output)
 
 
-def _waterfall(block: Block, labels: Mapping[str, np.ndarray]) -> Waterfall:
+def _slots(coordinate: np.ndarray) -> np.ndarray:
+    """Where each sample lies on an even axis, so that fringes stay smooth past any that were lost."""
+    steps = np.rint(np.diff(coordinate) / (sampling_interval(coordinate) or 1.0))
+    return np.r_[0, steps.clip(1, _WIDEST_GAP).cumsum()].astype(int)
+
+
+def _waterfall(
+    block: Block, labels: Mapping[str, np.ndarray], times: np.ndarray, channels: np.ndarray
+) -> Waterfall:
+    def arranged(array: np.ndarray) -> np.ndarray:
+        if array.size == (times[-1] + 1) * (channels[-1] + 1):
+            return transposed(array)
+        even = np.zeros((channels[-1] + 1, times[-1] + 1), array.dtype)
+        even[np.ix_(channels, times)] = array.T
+        return even
+
     values, good = to_host(block.values)[:, 0], to_host(block.good())[:, 0]
-    single = transposed(
-        values.astype(np.complex64 if values.dtype.kind == "c" else np.float32, copy=False)
-    )
-    _blank(single, transposed(good))
-    firing = np.broadcast_to(labels.get("noise_diode", np.zeros((1, 1, 1)))[:, 0, 0], len(values))
-    precision = None
+    single = np.complex64 if values.dtype.kind == "c" else np.float32
+    values = arranged(values.astype(single, copy=False))
+    _blank(values, arranged(good))
+    firing, precision = np.zeros(times[-1] + 1, bool), None
+    firing[times] = labels["noise_diode"].ravel() if "noise_diode" in labels else False
     if block.weight is not None and len(block.weight) > 1:
-        weight = transposed(np.where(good, to_host(block.weight)[:, 0], np.nan).astype(np.float32))
-        precision = np.sqrt(weight / median(weight)[:, None])
-    return Waterfall(single, firing != 0, labels["time"].ravel(), precision)
+        weight = arranged(to_host(block.weights())[:, 0])
+        weight[weight == 0] = np.nan
+        precision = np.sqrt(weight / median(weight)[:, None]).astype(np.float32)
+    return Waterfall(values, firing, precision)
 
 
 @kernel
