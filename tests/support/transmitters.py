@@ -122,6 +122,11 @@ def simulated_shares(method=None, **options):
     }
 
 
+def hera_bands(ds):
+    megahertz = ds.frequency.values / 1e6
+    return [(megahertz > low - 0.1) & (megahertz < high + 0.1) for low, high in HERA_BANDS]
+
+
 def hera(folder, name="zen.2458116.30448.HH.uvh5"):
     """The first polarisation, with its flags."""
     with h5py.File(folder / "visibilities" / name) as file:

@@ -58,6 +58,6 @@ def _summed(coded: xr.Variable, row: str) -> xr.Variable:
         for terms in (coded * is_kept, is_kept, coded == _FLAGGED)
     )
     # The quarter keeps a sum from being zero, which would read as lost data.
-    score = ((total + 0.25) / (_STEPS_PER_SIGMA * kept**0.5 + (kept == 0))).astype(np.float32)
+    score = ((total + 0.25) / (_STEPS_PER_SIGMA * kept.clip(1) ** 0.5)).astype(np.float32)
     is_common = (votes >= kept) & (votes >= 2)
     return score.where(~is_common, np.float32(_CERTAIN))

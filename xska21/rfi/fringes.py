@@ -67,7 +67,7 @@ def _standardised(distance: np.ndarray, flags: np.ndarray) -> np.ndarray:
     """In place, to zero mean and unit variance, for noise that changes slowly along both axes."""
     rough = _MEAN_PER_MEDIAN * usual_size(distance)[:, 0]
     by_channel, by_time = _margins(distance, flags, rough)
-    by_channel = rough * running_median(by_channel, 31).clip(0.5, 1.2)
+    by_channel = rough * running_median(by_channel, max(31, 600 // len(by_time))).clip(0.5, 1.2)
     by_time = np.fmax(running_median(by_time, 63) / median(by_time), 0.5)
     distance *= CONTRAST / by_time
     distance /= by_channel[:, None]

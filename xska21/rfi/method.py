@@ -4,7 +4,7 @@ from typing import Annotated, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 import xarray as xr
 
-from xska21.core.model import checked
+from xska21.core.model import checked, kind_of
 from xska21.core.options import Number
 from xska21.core.registry import Registry
 
@@ -42,6 +42,7 @@ INPAINTERS: Registry[Inpainter] = Registry("inpaint", Inpainter)
 
 def suited(method: Method, data: xr.Dataset) -> Method:
     """``method``, unless it lists its ``kinds`` and ``data`` is of another."""
-    if kinds := getattr(method, "kinds", None):
+    kinds = getattr(method, "kinds", ())
+    if kinds and kind_of(data) not in kinds:
         checked(data, type(method).__name__, kinds)
     return method

@@ -13,7 +13,7 @@ from xska21.numerics.kernels import Covariance
 _LEAST_CONCENTRATION, _LEAST_VARIANCE = 1e-12, 1e-14
 # Of the largest variance to that of the noise.
 _RATIOS = 10.0 ** np.arange(-2, 18, 0.5)
-_SAMPLED, _MOST_CYCLES = 4, 128
+_MORE_SPECTRA, _MOST_CYCLES = 3, 128
 _MOST_CORRELATION = 0.2
 
 
@@ -91,12 +91,16 @@ def most_evident(priors: Iterable[Prior], values: np.ndarray, weight: np.ndarray
     return best
 
 
-def _fullest(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """A few spectra that have most of their channels, the brightest among them."""
-    count = np.count_nonzero(weight, axis=1)
+def _fullest(values: np.ndarray, weight: np.ndarray) -> list[int]:
+    """A few of the spectra with most channels, that share most of them; first, the brightest."""
+    good = weight > 0
+    count = good.sum(axis=1)
     full = np.flatnonzero(count >= 0.9 * count.max())
-    brightest = full[np.abs(values).sum(axis=1, where=weight > 0)[full].argmax()]
-    return np.unique([brightest, *full[:: math.ceil(len(full) / (_SAMPLED - 1))]])
+    chosen = [full[np.abs(values).sum(axis=1, where=good)[full].argmax()]]
+    for row in full[:: math.ceil(len(full) / _MORE_SPECTRA)]:
+        if row not in chosen and good[[*chosen, row]].all(axis=0).sum() > 0.7 * count.max():
+            chosen.append(row)
+    return chosen
 
 
 def _fitted(root: np.ndarray, spectra: np.ndarray) -> tuple[float, float, bool]:

@@ -68,10 +68,14 @@ class SumThreshold(Model):
 class CUSUM(SumThreshold):
     """As `SumThreshold`, but a cumulative sum finds where each run starts and stops.
 
+    It tries runs of every length, and so its ``threshold`` is a little higher.
+
     References
     ----------
     Baan, Fridman & Millenaar (2004), AJ 128, 933.
     """
+
+    threshold: Threshold = 5.5
 
     def _search(self, score: np.ndarray, flags: np.ndarray, limits: np.ndarray) -> None:
         detectors.cusum(score, flags, limits)
