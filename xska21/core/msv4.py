@@ -124,16 +124,18 @@ def _from_fixed(angles: np.ndarray, frame: str) -> np.ndarray:
 def _field_centres(node: xr.DataTree, ds: xr.Dataset) -> dict[str, xr.Variable]:
     """Where the dishes were meant to point, if there is no record of where they did."""
     centres = _child(node, "field_and_source", "FIELD_REFERENCE_CENTER_DIRECTION")
-    if centres is None or "field_name" not in centres.dims or "field_name" not in ds.coords:
+    if centres is not None and "field_name" in centres.dims and "field_name" in ds.coords:
+        centres = centres.reindex(field_name=ds.field_name.values).rename(field_name="time")
+    if centres is None or "time" not in centres.dims:
         return {}
-    angles = _degrees(centres.reindex(field_name=ds.field_name.values).transpose(..., "field_name"))
-    return _named(_from_fixed(angles, centres.attrs.get("frame", "icrs")), ("time",), "ra", "dec")
+    angles, frame = _degrees(centres.transpose(..., "time")), centres.attrs.get("frame", "icrs")
+    return _named(_from_fixed(angles, frame), ("time",), "ra", "dec")
 
 
 def _diode_temperature(node: xr.DataTree, ds: xr.Dataset) -> dict[str, xr.Variable]:
     """The median over time of ``TCAL``, for each polarisation that is one receptor's own."""
     stated = _child(node, "system_calibration", "TCAL")
-    if stated is None or "polarization" not in ds.dims or not (stated > 0).any():
+    if stated is None or "polarization" not in ds.dims:
         return {}
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         stated = stated.where(stated > 0).median({"time", "time_system_cal"} & set(stated.dims))
@@ -141,7 +143,8 @@ def _diode_temperature(node: xr.DataTree, ds: xr.Dataset) -> dict[str, xr.Variab
         stated = _in_channels(stated, ds.frequency)
     receptor = ds.polarization.str[0].where(ds.polarization.str[0] == ds.polarization.str[-1], "")
     found = stated.where(stated.polarization_type == receptor).max("receptor_label")
-    return {"diode_temperature": xr.Variable(found.dims, found.values, {"units": "K"})}
+    variable = xr.Variable(found.dims, found.values, {"units": "K"})
+    return {"diode_temperature": variable} if found.notnull().any() else {}
 
 
 def _in_channels(stated: xr.DataArray, frequency: xr.DataArray) -> xr.DataArray:

@@ -58,7 +58,7 @@ def open_nodes(path: Path) -> dict[str, xr.Dataset]:
         else:
             # Under its default lock xarray shares handles by name, even with a replaced file.
             groups = xr.open_groups(path, engine="h5netcdf", cache=False, lock=SerializableLock())
-        nodes = {name: _on_demand(stored, path) for name, stored in groups.items()}
+        nodes = {name: _on_demand(groups[name], path) for name in sorted(groups)}
     nodes["/"].set_close(partial(_close, list(groups.values())))
     return nodes
 
