@@ -1,15 +1,21 @@
 """Kernel: the steps that the diode makes in one tile, reduced to a spectrum and a time series."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from scipy.fft import dct
+from scipy.special import ndtri
 
 from xska21.calibration.scatter import median, per_time, relative_noise, spectra_at
+from xska21.calibration.stencils import Stencil, stencil
 from xska21.core.block import Block
 from xska21.core.waterfalls import Tile
 
 _OUTLIER = 5.0
 _ROUNDS = 2
+# A cubic misses the sky by about this share of its own difference from a straight line.
+_CUBIC_ERROR = 0.3
 
 
 @dataclass(frozen=True)
@@ -17,7 +23,7 @@ class Firings:
     """The steps of one dish per kelvin, as ``level`` × a spectrum.
 
     ``sums`` is Σ w u step / level in each channel, and ``weights`` is Σ w u, for the inverse
-    variance w and each of the `trends` u.
+    variance w and each of the `trends` u. ``misfit`` is the χ² of each wave along the band.
     """
 
     time: np.ndarray
@@ -26,6 +32,15 @@ class Firings:
     level_weight: np.ndarray
     sums: np.ndarray
     weights: np.ndarray
+    misfit: np.ndarray
+
+
+class _Steps(NamedTuple):
+    """(firing, channel): each step, its white noise, and what the sky's curvature added."""
+
+    step: np.ndarray
+    noise: np.ndarray
+    bend: np.ndarray
 
 
 def trends(tile: Tile) -> np.ndarray:
@@ -38,55 +53,60 @@ def trends(tile: Tile) -> np.ndarray:
 def measure_firings(block: Block, tile: Tile) -> Firings | None:
     """The tile's firings; None if it has no good one."""
     time = per_time(tile, "time")
-    on, before, after, share = _neighbours(per_time(tile, "firing"), time, tile.own)
-    if not len(on):
+    if (near := stencil(per_time(tile, "firing"), time, tile.own)) is None:
         return None
-    lit, early, late = (spectra_at(block, times) for times in (on, before, after))
-    noise, share = relative_noise(block, tile)[:, None], share[:, None]
-    diode = np.broadcast_to(tile.labels["diode"][:, 0], (len(time), lit.shape[1]))[on]
-    dark = early + share * (late - early)
-    spread = (lit * noise[on]) ** 2 + (dark * noise[before]) ** 2 * (share**2 + (1 - share) ** 2)
-    return _factored((lit - dark) / diode, np.sqrt(spread) / diode, time[on], trends(tile)[on])
+    _, starts, counts = np.unique(near.firing, return_index=True, return_counts=True)
+    steps, middle = _steps(block, tile, near), near.on[starts + counts // 2]
+    if len(starts) < len(near.on):
+        steps = _means(steps, starts)
+    return _factored(steps, time[middle], trends(tile)[middle])
 
 
-def _neighbours(firing: np.ndarray, time: np.ndarray, own: slice) -> tuple[np.ndarray, ...]:
-    """Samples with the diode on, two with it off, and the share of the later in interpolating.
-
-    Each sample of a long firing takes its mirror images in the firing's two edges.
-    """
-    on, off = own.start + np.flatnonzero(firing[own]), np.flatnonzero(~firing)
-    if not len(off):
-        return (off,) * 4
-    place = np.searchsorted(off, on)
-    last, following = off[(place - 1).clip(0)], off[place.clip(max=len(off) - 1)]
-    before = off[(place - np.abs(on - last)).clip(0)]
-    after = off[(place - 1 + np.abs(following - on)).clip(max=len(off) - 1)]
-    before = np.where((place == 0) | (time[after] == time[on]), after, before)
-    after = np.where((place == len(off)) | (time[before] == time[on]), before, after)
-    share = np.nan_to_num((time[on] - time[before]) / (time[after] - time[before]), posinf=0)
-    # From one side alone the slope of the sky is taken for the diode, so that is a last resort.
-    sound = (before != after) | (time[before] == time[on])
-    keep = sound if sound.any() else ~sound
-    return on[keep], before[keep], after[keep], np.where(before == after, 0, share)[keep]
+def _steps(block: Block, tile: Tile, near: Stencil) -> _Steps:
+    noise, diode = relative_noise(block, tile), tile.labels["diode"][:, 0]
+    lit, dark = spectra_at(block, near.on), np.array([spectra_at(block, t) for t in near.off])
+    cubic, bend = (np.einsum("nt,ntc->tc", w, dark) for w in (near.cubic, near.cubic - near.linear))
+    # Within a firing, each sample that is off serves two that are on.
+    uses = np.minimum(np.bincount(near.firing)[near.firing], 2)
+    relative = uses * ((near.cubic * noise[near.off]) ** 2).sum(axis=0)
+    spread = np.sqrt((lit * noise[near.on, None]) ** 2 + cubic**2 * relative[:, None])
+    diode = diode[near.on] if len(diode) > 1 else diode
+    return _Steps((lit - cubic) / diode, spread / diode, bend / diode)
 
 
-def _factored(
-    step: np.ndarray, noise: np.ndarray, time: np.ndarray, trends: np.ndarray
-) -> Firings | None:
-    spectrum, by_channel = median(step, 0), median(noise, 0)
-    level, by_time = median(step / spectrum, 1), median(noise / by_channel, 1)
-    # Weights that followed each value's own noise would bias the mean.
-    misfit = np.abs(step - np.outer(level, spectrum)) / np.outer(by_time, by_channel)
-    excess = np.maximum(median(misfit, 1) / 0.6745, 1)
-    good = misfit < _OUTLIER * excess[:, None]
-    weight = np.where(good, np.outer((by_time * excess) ** -2, by_channel**-2), 0)
-    step = np.where(good, step, 0)
-    level, spectrum = rank_one(step, weight, np.nan_to_num(spectrum))
-    level_weight = weight @ spectrum**2
-    if not (seen := level_weight > 0).any():
+def _means(steps: _Steps, starts: np.ndarray) -> _Steps:
+    good = np.isfinite(steps.step)
+    count = np.add.reduceat(good, starts, dtype=float)
+    step, noise, bend = (np.add.reduceat(np.where(good, a, 0), starts) / count for a in steps)
+    return _Steps(step, noise / np.sqrt(count), bend)
+
+
+def _factored(steps: _Steps, time: np.ndarray, trends: np.ndarray) -> Firings | None:
+    weight, guess = _robust_weights(steps)
+    step, bend = (np.where(weight > 0, array, 0) for array in (steps.step, steps.bend))
+    level, spectrum = rank_one(step, weight, guess)
+    information = weight @ spectrum**2
+    if not (seen := information > 0).any():
         return None
+    doubt = _CUBIC_ERROR * ((weight * bend) @ spectrum / information)
+    level_weight = (1 / (1 / information + doubt**2))[seen]
     sums, weights = (trends.T * level) @ (weight * step), (trends.T * level**2) @ weight
-    return Firings(time[seen], trends[seen], level[seen], level_weight[seen], sums, weights)
+    waves = dct((step - np.outer(level, spectrum)) * np.sqrt(weight), norm="ortho")
+    misfit = np.einsum("tc,tc->c", waves, waves)
+    return Firings(time[seen], trends[seen], level[seen], level_weight, sums, weights, misfit)
+
+
+def _robust_weights(steps: _Steps) -> tuple[np.ndarray, np.ndarray]:
+    """Inverse variances that are zero for outliers, and a first spectrum.
+
+    They are a product of time and channel: those of each value's own noise would bias the mean.
+    """
+    spectrum, by_channel = median(steps.step, 0), median(steps.noise, 0)
+    level, by_time = median(steps.step / spectrum, 1), median(steps.noise / by_channel, 1)
+    misfit = np.abs(steps.step - np.outer(level, spectrum)) / np.outer(by_time, by_channel)
+    excess = np.maximum(median(misfit, 1) / ndtri(0.75), 1)
+    weight = np.outer((by_time * excess) ** -2, by_channel**-2)
+    return np.where(misfit < _OUTLIER * excess[:, None], weight, 0), np.nan_to_num(spectrum)
 
 
 def rank_one(

@@ -9,7 +9,7 @@ from xska21.numerics.splines import Curve, smoothest_curve
 
 _OUTLIER = 4.0
 _MOST_INTERVALS = 512
-_ROUNDS = 3
+_ROUNDS, _WINDOW = 3, 7
 # The chance that noise alone passes for a ripple, and how many modes a ripple spills into.
 _FALSE_ALARM, _SPILL = 0.01, 2
 
@@ -26,11 +26,15 @@ def smooth_spectrum(values: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray,
     return np.where(usable, smooth, values), np.where(usable, weight * curve.span, weight)
 
 
+def _bends(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Second differences, over their errors."""
+    return np.diff(values, 2) / np.sqrt(1 / weight[2:] + 4 / weight[1:-1] + 1 / weight[:-2])
+
+
 def _spikes(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Channels beside a sharp bend. One of them would make a whole curve flexible."""
-    bend = np.diff(values, 2) ** 2 / (1 / weight[2:] + 4 / weight[1:-1] + 1 / weight[:-2])
     sharp = np.zeros(len(values), bool)
-    sharp[1:-1] = bend > _OUTLIER**2
+    sharp[1:-1] = np.abs(_bends(values, weight)) > _OUTLIER
     return binary_dilation(sharp)
 
 
@@ -45,9 +49,8 @@ def drift(time: np.ndarray, level: np.ndarray, weight: np.ndarray) -> tuple[Curv
 
     Their noise is measured from their differences, since the sky and 1/f noise add to it.
     """
-    steps = np.diff(level) / np.sqrt(1 / weight[1:] + 1 / weight[:-1])
-    weight = weight / np.fmax(deviation(steps), 1) ** 2
-    kept = np.abs(level - _running_median(level)) * np.sqrt(weight) < _OUTLIER
+    weight = weight / np.fmax(deviation(_bends(level, weight)), 1) ** 2
+    kept = np.abs(_wanderings(time, level)) * np.sqrt(weight) < 2 * _OUTLIER
     for _ in range(_ROUNDS):
         used, intervals = kept, min(len(time), _MOST_INTERVALS)
         curve = smoothest_curve(time[used], level[used], weight[used], intervals)
@@ -57,12 +60,17 @@ def drift(time: np.ndarray, level: np.ndarray, weight: np.ndarray) -> tuple[Curv
     return curve, used
 
 
-def _running_median(values: np.ndarray) -> np.ndarray:
-    return median_filter(values, 5, mode="mirror") if len(values) > 5 else values
+def _wanderings(time: np.ndarray, level: np.ndarray) -> np.ndarray:
+    """How far each level is from the trend of its neighbours, whatever outliers they hold."""
+    if len(level) <= _WINDOW:
+        return np.zeros(len(level))
+    slopes = median_filter(np.nan_to_num(np.diff(level) / np.diff(time), posinf=0, neginf=0), _WINDOW, mode="mirror")
+    rest = level - np.r_[0, np.cumsum(slopes * np.diff(time))]
+    return rest - median_filter(rest, _WINDOW, mode="mirror")
 
 
-def significant(spectra: np.ndarray, noise: float) -> np.ndarray:
-    """Only the waves along the band that stand clear of white noise of rms ``noise``."""
+def significant(spectra: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """Only the waves along the band that stand clear of the rms ``noise`` of each."""
     waves = dct(spectra, norm="ortho")
     found = np.abs(waves) > noise * np.sqrt(2 * np.log(waves.size / _FALSE_ALARM))
     return idct(waves * binary_dilation(found, np.ones((1, 2 * _SPILL + 1))), norm="ortho")

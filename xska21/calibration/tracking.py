@@ -45,33 +45,46 @@ def track(pause: float, *tiles: Firings | None) -> DiodeSolution | None:
     """The solution, if there is one. The diode never waits longer than ``pause`` seconds."""
     if not (parts := [part for part in tiles if part]):
         return None
+    whole, spectrum = _joined(parts)
+    if not (valid := (whole.level > 0) & np.isfinite(whole.level_weight)).any():
+        return None
+    time = whole.time[valid]
+    curve, kept = drift(time, whole.level[valid], whole.level_weight[valid])
+    spectra = bandpass(spectrum, whole.weights[0], _LEAST_SIGNIFICANCE)[None]
+    if kept.sum() >= _FEWEST_FOR_TRENDS and (changes := _changes(whole, spectrum, valid)).any():
+        spectra = spectra * (changes + np.eye(len(changes), 1))
+    return DiodeSolution(curve, spectra, _lapses(time[kept], _REACH * pause))
+
+
+def _joined(parts: list[Firings]) -> tuple[Firings, np.ndarray]:
+    """The firings of all tiles, with levels that refer to one spectrum; and that spectrum."""
     sums, weights = np.array([p.sums for p in parts]), np.array([p.weights for p in parts])
     guess = np.nan_to_num(sums[:, 0].sum(axis=0) / weights[:, 0].sum(axis=0))
     scales, spectrum = rank_one(np.nan_to_num(sums[:, 0] / weights[:, 0]), weights[:, 0], guess)
-    time = np.concatenate([p.time for p in parts])
-    level = np.concatenate([p.level * scale for p, scale in zip(parts, scales, strict=True)])
-    weight = np.concatenate([p.level_weight / s**2 for p, s in zip(parts, scales, strict=True)])
-    if not (valid := (level > 0) & np.isfinite(weight)).any():
-        return None
-    curve, kept = drift(time[valid], level[valid], weight[valid])
-    spectra = bandpass(spectrum, scales**2 @ weights[:, 0], _LEAST_SIGNIFICANCE)[None]
-    if kept.sum() >= _FEWEST_FOR_TRENDS:
-        followed = np.concatenate([p.trends for p in parts])[valid], weight[valid]
-        changes = _changes(*followed, sums, weights, np.outer(scales, spectrum)[:, None])
-        spectra = spectra * (changes + np.eye(len(changes), 1)) if changes.any() else spectra
-    return DiodeSolution(curve, spectra, _lapses(time[valid][kept], _REACH * pause))
+    each = np.repeat(scales, [len(part.time) for part in parts])
+    whole = Firings(
+        np.concatenate([part.time for part in parts]),
+        np.concatenate([part.trends for part in parts]),
+        np.concatenate([part.level for part in parts]) * each,
+        np.concatenate([part.level_weight for part in parts]) / each**2,
+        np.tensordot(scales, sums, 1),
+        np.tensordot(scales**2, weights, 1),
+        np.sum([part.misfit for part in parts], axis=0),
+    )
+    return whole, spectrum
 
 
-def _changes(
-    trends: np.ndarray, weight: np.ndarray, sums: np.ndarray, weights: np.ndarray, mean: np.ndarray
-) -> np.ndarray:
-    """How each channel follows each trend, as a share of each tile's ``mean`` step."""
-    score = (mean * (sums - mean * weights)).sum(axis=0)
-    information = (mean[:, 0] ** 2 * weights[:, 0]).sum(axis=0)
+def _changes(whole: Firings, spectrum: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    """How each channel follows each trend, as a share of its mean."""
+    score = spectrum * (whole.sums - spectrum * whole.weights)
+    information = spectrum**2 * whole.weights[0]
     usual = np.median(information[information > 0])
+    trends, weight = whole.trends[valid], whole.level_weight[valid]
     independent = orthonormal((trends.T * weight) @ trends / weight.sum())[1:]
     slopes = independent @ score / np.maximum(information, usual)
-    return independent.T @ significant(slopes, usual**-0.5) if len(slopes) else 0 * score
+    # The sky and 1/f noise make the longest waves along the band noisier than the rest.
+    noise = np.sqrt(np.maximum(whole.misfit / len(whole.time), 1) / usual)
+    return independent.T @ significant(slopes, noise) if len(slopes) else 0 * score
 
 
 def _lapses(time: np.ndarray, reach: float) -> np.ndarray:

@@ -8,6 +8,7 @@ Eilers & Marx (1996), Statistical Science 11, 89: B-splines with a penalty on di
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.polynomial import Polynomial
 from scipy.interpolate import BSpline
 from scipy.linalg.lapack import dpbsv
 
@@ -20,33 +21,38 @@ _FEWEST_POINTS = 5
 
 @dataclass(frozen=True)
 class Curve:
-    """A spline that stays level beyond its data; it averages over about ``span`` points."""
+    """A spline that averages over about ``span`` points.
+
+    Beyond its data it goes straight on for a ``margin``, and then stays level.
+    """
 
     spline: BSpline
     span: float
+    margin: float
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """Its values."""
-        return self.spline(np.clip(x, self.spline.t[_DEGREE], self.spline.t[-_DEGREE - 1]))
+        within = np.clip(x, self.spline.t[_DEGREE], self.spline.t[-_DEGREE - 1])
+        beyond = np.clip(x - within, -self.margin, self.margin)
+        return self.spline(within) + beyond * self.spline(within, nu=1)
 
 
 def smoothest_curve(x: np.ndarray, y: np.ndarray, weight: np.ndarray, intervals: int) -> Curve:
     """The penalised spline of greatest evidence, for positive inverse variances ``weight``.
 
-    Too few points to show a shape give their mean.
+    Too few points to show a shape give a straight line.
     """
-    mean, ends = np.average(y, weights=weight), np.arange(-_DEGREE, intervals + _DEGREE + 1)
+    ends, count = np.arange(-_DEGREE, intervals + _DEGREE + 1), len(np.unique(x))
     knots = x.min() + (np.ptp(x) or 1.0) * (1 + 1e-6) / intervals * ends
-    flat = Curve(BSpline(knots, np.full(intervals + _DEGREE, mean), _DEGREE), len(x))
-    if len(np.unique(x)) < _FEWEST_POINTS:
-        return flat
-    fit = _Fit(knots, x, y - mean, weight)
-    trials = [fit.trial(stiffness) for stiffness in _STIFFNESSES]
-    best = int(np.argmin([cost for cost, _ in trials]))
-    if not np.isfinite(trials[best][0]):
-        return flat
-    span = np.clip(3 * _STIFFNESSES[best] ** (1 / 6) * len(x) / intervals, 1, len(x) / 3)
-    return Curve(BSpline(knots, trials[best][1] + mean, _DEGREE), span)
+    line = Polynomial.fit(x, y, min(1, count - 1), knots[[0, -1]], w=np.sqrt(weight))
+    coefficients, span = line(knots[2:-2]), len(x) / 2
+    if count >= _FEWEST_POINTS:
+        fit = _Fit(knots, x, y - line(x), weight)
+        trials = {stiffness: fit.trial(stiffness) for stiffness in _STIFFNESSES}
+        best = min(trials, key=lambda stiffness: trials[stiffness][0])
+        coefficients += trials[best][1]
+        span = np.clip(3 * best ** (1 / 6) * len(x) / intervals, 1, len(x) / 3)
+    return Curve(BSpline(knots, coefficients, _DEGREE), span, np.ptp(x) / max(1, count - 1))
 
 
 class _Fit:
@@ -67,7 +73,7 @@ class _Fit:
         """Twice the negative log evidence, and the coefficients."""
         factor, found, failed = dpbsv(self.normal + stiffness * self.penalty, self.target, lower=1)
         if failed:
-            return np.inf, found
+            return np.inf, np.zeros(len(found))
         bends = np.convolve(found, _THIRD_DIFFERENCE, "valid")
         misfit = self.weight @ (self.y - self.design @ found) ** 2
         volume = 2 * np.log(factor[0]).sum() - len(bends) * np.log(stiffness)
