@@ -57,11 +57,14 @@ def relative_noise(block: Block, tile: Tile) -> np.ndarray:
     free of the sky and of correlated 1/f noise.
     """
     seconds, channels = per_time(tile, "exposure"), block.values.shape[-1]
-    first = _successive(per_time(tile, "firing"), max(1, _MOST_VALUES // channels))
+    firing = per_time(tile, "firing")
+    first = _successive(firing, max(1, _MOST_VALUES // channels))
     change = np.log(np.abs(spectra_at(block, first + 1) / spectra_at(block, first)))
     change /= np.sqrt(1 / seconds[first] + 1 / seconds[first + 1])[:, None]
     if lag := min(_LAG, channels // 8):
         change = (change[:, : -2 * lag] - 2 * change[:, lag:-lag] + change[:, 2 * lag :]) / 6**0.5
+    else:
+        change = change[firing[first] == firing[first + 1]]
     measured, expected = deviation(change), tile.labels["radiometer"].item()
     return (measured if measured > _QUIETEST * expected else expected) / np.sqrt(seconds)
 

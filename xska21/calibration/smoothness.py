@@ -8,6 +8,7 @@ from xska21.calibration.scatter import deviation
 from xska21.numerics.splines import Curve, smoothest_curve
 
 _OUTLIER = 4.0
+_BEND = np.array([1.0, -4.0, 6.0, -4.0, 1.0])
 _MOST_INTERVALS = 512
 _ROUNDS, _WINDOW = 3, 7
 # The chance that noise alone passes for a ripple, and how many modes a ripple spills into.
@@ -17,7 +18,8 @@ _FALSE_ALARM, _SPILL = 0.01, 2
 def smooth_spectrum(values: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A spectrum and its inverse variance, smoothed except where it is truly rough."""
     channel, usable = np.arange(len(values), dtype=float), (weight > 0) & np.isfinite(values)
-    usable &= ~_spikes(values, weight)
+    # One sharp feature would make the whole curve flexible.
+    usable &= ~binary_dilation(np.abs(_bends(values, weight)) > _OUTLIER, iterations=2)
     if np.count_nonzero(usable) < 16:
         return values, weight
     curve = smoothest_curve(channel[usable], values[usable], weight[usable], len(values))
@@ -27,15 +29,11 @@ def smooth_spectrum(values: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray,
 
 
 def _bends(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Second differences, over their errors."""
-    return np.diff(values, 2) / np.sqrt(1 / weight[2:] + 4 / weight[1:-1] + 1 / weight[:-2])
-
-
-def _spikes(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Channels beside a sharp bend. One of them would make a whole curve flexible."""
-    sharp = np.zeros(len(values), bool)
-    sharp[1:-1] = np.abs(_bends(values, weight)) > _OUTLIER
-    return binary_dilation(sharp)
+    """Fourth differences over their errors, in which a smooth curve hardly shows."""
+    if len(values) < len(_BEND):
+        return np.zeros(len(values))
+    bends = np.convolve(values, _BEND, "valid") / np.sqrt(np.convolve(1 / weight, _BEND**2, "valid"))
+    return np.pad(bends, 2, constant_values=np.nan)
 
 
 def bandpass(values: np.ndarray, weight: np.ndarray, significance: float) -> np.ndarray:
