@@ -119,7 +119,11 @@ def test_the_diode_keeps_the_scale_unless_the_sky_is_asked_or_needed():
     wrong = scan.assign_attrs(diode_temperature=12.5)
     errors = [
         gain_errors(each.ska.calibrate(sky=model, **options)).mean()
-        for each, options in [(wrong, {}), (wrong, {"bandpass": True}), (scan.drop_attrs(deep=False), {})]
+        for each, options in [
+            (wrong, {}),
+            (wrong, {"bandpass": True}),
+            (scan.drop_attrs(deep=False), {}),
+        ]
     ]
     np.testing.assert_allclose(errors, [-0.2, 0, 0], atol=0.005)
 

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 import xarray as xr
 
-from xska21.calibration.firings import measure_firings
-from xska21.calibration.intervals import Intervals
+from xska21.calibration.firings import joined, measure_firings
+from xska21.calibration.intervals import Intervals, Steps
 from xska21.calibration.method import METHODS
 from xska21.calibration.record import CALIBRATED, diode_temperature, holds_diode, on_axes_of
 from xska21.calibration.tracking import track
@@ -47,7 +47,7 @@ class Diode:
         firing = data.noise_diode.any([dim for dim in data.noise_diode.dims if dim != "time"])
         pauses = [_longest_pause(seconds[run], firing.values[run]) for run in runs]
         intervals = Intervals(data, runs, self._temperature(data))
-        found = intervals.solved(measure_firings, solver=track, options=pauses, halo=_HALO)
+        found = intervals.solved(Steps(measure_firings, joined, track), options=pauses, halo=_HALO)
         return intervals.applied(found)
 
     def _temperature(self, data: xr.Dataset) -> xr.Variable:

@@ -84,7 +84,7 @@ def _means(steps: _Steps, starts: np.ndarray) -> _Steps:
 def _factored(steps: _Steps, time: np.ndarray, trends: np.ndarray) -> Firings | None:
     weight, guess = _robust_weights(steps)
     step, bend = (np.where(weight > 0, array, 0) for array in (steps.step, steps.bend))
-    level, spectrum = rank_one(step, weight, guess)
+    level, spectrum = _rank_one(step, weight, guess)
     information = weight @ spectrum**2
     if not (seen := information > 0).any():
         return None
@@ -101,15 +101,37 @@ def _robust_weights(steps: _Steps) -> tuple[np.ndarray, np.ndarray]:
 
     They are a product of time and channel: those of each value's own noise would bias the mean.
     """
-    spectrum, by_channel = median(steps.step, 0), median(steps.noise, 0)
-    level, by_time = median(steps.step / spectrum, 1), median(steps.noise / by_channel, 1)
+    by_channel = median(steps.noise, 0)
+    by_time = median(steps.noise / by_channel, 1)
+    level = median(steps.step / median(steps.step, 0), 1)
+    # A channel that is flagged for a while has missed some of the drift.
+    spectrum = median(steps.step / level[:, None], 0)
     misfit = np.abs(steps.step - np.outer(level, spectrum)) / np.outer(by_time, by_channel)
     excess = np.maximum(median(misfit, 1) / ndtri(0.75), 1)
     weight = np.outer((by_time * excess) ** -2, by_channel**-2)
     return np.where(misfit < _OUTLIER * excess[:, None], weight, 0), np.nan_to_num(spectrum)
 
 
-def rank_one(
+@np.errstate(all="ignore")
+def joined(parts: list[Firings]) -> Firings:
+    """The firings of consecutive tiles, with levels that refer to one spectrum."""
+    sums, weights = np.array([p.sums for p in parts]), np.array([p.weights for p in parts])
+    guess = np.nan_to_num(sums[:, 0].sum(axis=0) / weights[:, 0].sum(axis=0))
+    scales, _ = _rank_one(np.nan_to_num(sums[:, 0] / weights[:, 0]), weights[:, 0], guess)
+    scales = np.where(scales > 0, scales, 1)
+    each = np.repeat(scales, [len(part.time) for part in parts])
+    return Firings(
+        np.concatenate([part.time for part in parts]),
+        np.concatenate([part.trends for part in parts]),
+        np.concatenate([part.level for part in parts]) * each,
+        np.concatenate([part.level_weight for part in parts]) / each**2,
+        np.tensordot(scales, sums, 1),
+        np.tensordot(scales**2, weights, 1),
+        np.sum([part.misfit for part in parts], axis=0),
+    )
+
+
+def _rank_one(
     values: np.ndarray, weight: np.ndarray, spectrum: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """A level for each row and a spectrum, improved from a guess; zero where they have no data."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import cycle
-from typing import Any
+from typing import Any, NamedTuple
 
 import astropy.units as u
 import numpy as np
@@ -19,6 +19,18 @@ from xska21.core.units import in_units, label
 from xska21.core.waterfalls import Tiling, map_tiles, reduce_tiles
 
 _TILE_VALUES, _FEWEST_TIMES = 2**19, 128
+_MERGED_AT_ONCE = 8
+
+
+class Steps(NamedTuple):
+    """``measure(block, tile, *shared)``, ``merge(results)`` and ``solve(option, result)``.
+
+    A result is None where there are no good data, and those are never merged.
+    """
+
+    measure: Callable[..., Any]
+    merge: Callable[[list[Any]], Any]
+    solve: Callable[[Any, Any], Any]
 
 
 class Intervals:
@@ -42,25 +54,17 @@ class Intervals:
         self._runs = [range(*np.searchsorted(starts, [s.start, s.stop])) for s in spans]
 
     def solved(
-        self,
-        kernel: Callable[..., Any],
-        *shared: Solution,
-        solver: Callable[..., Any],
-        options: Sequence[Any],
-        halo: int = 0,
+        self, steps: Steps, *shared: Solution, options: Sequence[Any], halo: int = 0
     ) -> Solution:
-        """``solver(option, *results)`` of ``kernel(block, tile, *shared)``, by span and dish.
-
-        There is one of the ``options`` for each span, or one for all.
-        """
+        """The solution of each span and dish. There are ``options`` for each span, or for all."""
         tiling, labels = self._tiles(halo=halo), list(self._labels)
-        results = reduce_tiles(self._scan, tiling, kernel, *shared, labels=labels)
-        jobs = [
-            (option, *(results[run, row, 0] for run in runs))
+        results = reduce_tiles(self._scan, tiling, steps.measure, *shared, labels=labels)
+        found = [
+            solve(steps.solve, option, _merged(steps.merge, [results[n, row, 0] for n in runs]))
             for runs, option in zip(self._runs, cycle(options))
             for row in range(len(tiling.rows))
         ]
-        return self.by_tile(*(solve(solver, *job) for job in jobs))
+        return self.by_tile(*found)
 
     def by_tile(self, *solutions: Solution) -> Solution:
         """One solution for each span and dish, or one for all, to be looked up by tile."""
@@ -91,6 +95,18 @@ class Intervals:
         sizes = self._tiling.chunks[0]
         run = np.repeat(np.arange(len(sizes)), sizes)
         return xr.Variable(("time", "antenna_name"), _whole(summary.data[..., 0])[run])
+
+
+def _merged(merge: Callable[[list[Any]], Any], results: list[Solution]) -> Solution:
+    """A few at a time, so that those of a long stretch are never held together."""
+    while len(results) > 1:
+        starts = range(0, len(results), _MERGED_AT_ONCE)
+        results = [solve(_merge, merge, *results[n : n + _MERGED_AT_ONCE]) for n in starts]
+    return results[0]
+
+
+def _merge(merge: Callable[[list[Any]], Any], *results: Any) -> Any:
+    return merge(found) if (found := [each for each in results if each is not None]) else None
 
 
 def _whole(array: Any) -> Any:

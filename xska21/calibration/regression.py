@@ -24,12 +24,16 @@ _LEAST_SIGNIFICANCE = 50.0
 
 @dataclass(frozen=True)
 class Design:
-    """The ``degree`` of the drift; and whether to fit a ``bandpass``, and the ``local`` terms."""
+    """The ``degree`` of the drift; and whether to fit a ``bandpass``, and the ``local`` terms.
+
+    A fit fails unless the known temperature reaches ``least``.
+    """
 
     degree: int
     bandpass: bool
     local: bool
     has_variances: bool
+    least: float = -np.inf
 
     def drifts(self, tile: Tile) -> np.ndarray:
         """(time, term)."""
@@ -47,11 +51,19 @@ class Design:
 class Moments:
     """Weighted products of [local terms, known, data × drift terms], as (channel, term, term).
 
-    ``limits`` are the first and the last time in them, as ``across``.
+    ``limits`` are the first and the last time in them, as ``across``; and ``peak`` is the
+    highest known temperature.
     """
 
     gram: np.ndarray
     limits: tuple[float, float]
+    peak: float
+
+
+def summed(parts: list[Moments]) -> Moments:
+    """Those of consecutive tiles together."""
+    limits = parts[0].limits[0], parts[-1].limits[1]
+    return Moments(np.sum([p.gram for p in parts], axis=0), limits, max(p.peak for p in parts))
 
 
 @np.errstate(all="ignore")
@@ -69,7 +81,7 @@ def moments(block: Block, tile: Tile, design: Design, known: np.ndarray) -> Mome
     groups = [(1, design.locals(tile)), (known, np.ones((len(good), 1)))]
     groups.append((values, design.drifts(tile)))
     across = per_time(tile, "across")[good.any(axis=1)]
-    return Moments(_gram(weight, groups), (across[0], across[-1]))
+    return Moments(_gram(weight, groups), (across[0], across[-1]), known.max())
 
 
 def _gram(weight: np.ndarray, groups: list[tuple[np.ndarray | int, np.ndarray]]) -> np.ndarray:
@@ -111,11 +123,11 @@ class Fit:
 
 
 @np.errstate(all="ignore")
-def fit(design: Design, *tiles: Moments | None) -> Fit | None:
+def fit(design: Design, whole: Moments | None) -> Fit | None:
     """The solution for one dish in one stretch, if there is one."""
-    if not (parts := [part for part in tiles if part]):
+    if whole is None or whole.peak < design.least:
         return None
-    gram = np.sum([part.gram for part in parts], axis=0)
+    gram = whole.gram
     count = gram.shape[1] - design.degree - 2
     mixing = orthonormal(gram[:, :count, :count].sum(axis=0) / gram[:, 0, 0].sum())
     local, cross = mixing @ gram[:, :count, :count] @ mixing.T, mixing @ gram[:, :count, count:]
@@ -126,8 +138,7 @@ def fit(design: Design, *tiles: Moments | None) -> Fit | None:
     inverse = _inverse_drift(rest, gram[:, count + 1, count + 1 :].sum(axis=0))
     gains = _bandpass(rest, inverse, gram[:, count, count]) if design.bandpass else total / total
     spectra = (slopes[..., 1:] @ inverse / gains[:, None] - slopes[..., 0]).T
-    limits = parts[0].limits[0], parts[-1].limits[1]
-    return Fit(design, limits, inverse, gains, _smoothed(spectra, local, gains), mixing)
+    return Fit(design, whole.limits, inverse, gains, _smoothed(spectra, local, gains), mixing)
 
 
 def _bandpass(rest: np.ndarray, inverse: np.ndarray, power: np.ndarray) -> np.ndarray:

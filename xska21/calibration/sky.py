@@ -9,10 +9,10 @@ import xarray as xr
 from dask.base import is_dask_collection
 from scipy.interpolate import CubicSpline
 
-from xska21.calibration.intervals import Intervals
+from xska21.calibration.intervals import Intervals, Steps
 from xska21.calibration.method import METHODS
 from xska21.calibration.record import CALIBRATED, has_variances
-from xska21.calibration.regression import Design, Moments, fit, moments
+from xska21.calibration.regression import Design, Moments, fit, moments, summed
 from xska21.calibration.scatter import pointing
 from xska21.core.backend import dataset_to_host
 from xska21.core.block import Block
@@ -79,7 +79,7 @@ class Sky(Model):
         maps = (later if is_dask_collection(data) else solve)(
             _Maps, cube, data.frequency.values, beam
         )
-        found = intervals.solved(_moments, design, maps, solver=fit, options=[design])
+        found = intervals.solved(Steps(_moments, summed, fit), design, maps, options=[design])
         return intervals.applied(found, ["receiver_temperature", "ground_temperature"])
 
     def _cube(self, scan: xr.Dataset) -> xr.Dataset:

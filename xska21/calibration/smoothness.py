@@ -32,7 +32,9 @@ def _bends(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Fourth differences over their errors, in which a smooth curve hardly shows."""
     if len(values) < len(_BEND):
         return np.zeros(len(values))
-    bends = np.convolve(values, _BEND, "valid") / np.sqrt(np.convolve(1 / weight, _BEND**2, "valid"))
+    bends = np.convolve(values, _BEND, "valid") / np.sqrt(
+        np.convolve(1 / weight, _BEND**2, "valid")
+    )
     return np.pad(bends, 2, constant_values=np.nan)
 
 
@@ -62,7 +64,9 @@ def _wanderings(time: np.ndarray, level: np.ndarray) -> np.ndarray:
     """How far each level is from the trend of its neighbours, whatever outliers they hold."""
     if len(level) <= _WINDOW:
         return np.zeros(len(level))
-    slopes = median_filter(np.nan_to_num(np.diff(level) / np.diff(time), posinf=0, neginf=0), _WINDOW, mode="mirror")
+    slopes = median_filter(
+        np.nan_to_num(np.diff(level) / np.diff(time), posinf=0, neginf=0), _WINDOW, mode="mirror"
+    )
     rest = level - np.r_[0, np.cumsum(slopes * np.diff(time))]
     return rest - median_filter(rest, _WINDOW, mode="mirror")
 

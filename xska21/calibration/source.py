@@ -8,10 +8,10 @@ import astropy.units as u
 import numpy as np
 import xarray as xr
 
-from xska21.calibration.intervals import Intervals
+from xska21.calibration.intervals import Intervals, Steps
 from xska21.calibration.method import METHODS
 from xska21.calibration.record import has_variances
-from xska21.calibration.regression import Design, Fit, Moments, fit, moments
+from xska21.calibration.regression import Design, Moments, fit, moments, summed
 from xska21.calibration.scatter import pointing
 from xska21.core.block import Block
 from xska21.core.errors import InputError
@@ -69,11 +69,13 @@ class Source(Model):
     def calibrate(self, data: xr.Dataset) -> xr.Dataset:
         """``data`` in K."""
         intervals = Intervals(data, _spans(data, self.slew), pointed=True)
-        design = Design(degree=0, bandpass=True, local=False, has_variances=has_variances(data))
         seen = self._seen(data)
-        found = intervals.applied(
-            intervals.solved(_moments, design, seen, solver=_fit, options=[design])
+        least = _LEAST_RESPONSE * np.median(seen.at(seen.direction[None]))
+        design = Design(
+            0, bandpass=True, local=False, has_variances=has_variances(data), least=least
         )
+        solutions = intervals.solved(Steps(_moments, summed, fit), design, seen, options=[design])
+        found = intervals.applied(solutions)
         return found.assign(bandpass=found.gain)
 
     def _seen(self, scan: xr.Dataset) -> "_Seen":
@@ -105,15 +107,8 @@ class _Seen:
         return np.where(np.isnan(angle)[:, None], np.nan, seen * self.strength)
 
 
-def _moments(block: Block, tile: Tile, design: Design, seen: _Seen) -> tuple[Moments | None, bool]:
-    known = seen.at(pointing(tile))
-    near = (known > _LEAST_RESPONSE * seen.at(seen.direction[None])).any()
-    return moments(block, tile, design, known), bool(near)
-
-
-def _fit(design: Design, *tiles: tuple[Moments | None, bool]) -> Fit | None:
-    sighted = any(part and near for part, near in tiles)
-    return fit(design, *(part for part, _ in tiles)) if sighted else None
+def _moments(block: Block, tile: Tile, design: Design, seen: _Seen) -> Moments | None:
+    return moments(block, tile, design, seen.at(pointing(tile)))
 
 
 def _spans(scan: xr.Dataset, slew: float) -> list[slice]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from xska21.calibration.applying import Product
-from xska21.calibration.firings import Firings, rank_one, trends
+from xska21.calibration.firings import Firings, trends
 from xska21.calibration.scatter import per_time
 from xska21.calibration.smoothness import bandpass, drift, orthonormal, significant
 from xska21.core.waterfalls import Tile
@@ -41,11 +41,11 @@ class DiodeSolution:
 
 
 @np.errstate(all="ignore")
-def track(pause: float, *tiles: Firings | None) -> DiodeSolution | None:
+def track(pause: float, whole: Firings | None) -> DiodeSolution | None:
     """The solution, if there is one. The diode never waits longer than ``pause`` seconds."""
-    if not (parts := [part for part in tiles if part]):
+    if whole is None:
         return None
-    whole, spectrum = _joined(parts)
+    spectrum = np.nan_to_num(whole.sums[0] / whole.weights[0])
     if not (valid := (whole.level > 0) & np.isfinite(whole.level_weight)).any():
         return None
     time = whole.time[valid]
@@ -54,24 +54,6 @@ def track(pause: float, *tiles: Firings | None) -> DiodeSolution | None:
     if kept.sum() >= _FEWEST_FOR_TRENDS and (changes := _changes(whole, spectrum, valid)).any():
         spectra = spectra * (changes + np.eye(len(changes), 1))
     return DiodeSolution(curve, spectra, _lapses(time[kept], _REACH * pause))
-
-
-def _joined(parts: list[Firings]) -> tuple[Firings, np.ndarray]:
-    """The firings of all tiles, with levels that refer to one spectrum; and that spectrum."""
-    sums, weights = np.array([p.sums for p in parts]), np.array([p.weights for p in parts])
-    guess = np.nan_to_num(sums[:, 0].sum(axis=0) / weights[:, 0].sum(axis=0))
-    scales, spectrum = rank_one(np.nan_to_num(sums[:, 0] / weights[:, 0]), weights[:, 0], guess)
-    each = np.repeat(scales, [len(part.time) for part in parts])
-    whole = Firings(
-        np.concatenate([part.time for part in parts]),
-        np.concatenate([part.trends for part in parts]),
-        np.concatenate([part.level for part in parts]) * each,
-        np.concatenate([part.level_weight for part in parts]) / each**2,
-        np.tensordot(scales, sums, 1),
-        np.tensordot(scales**2, weights, 1),
-        np.sum([part.misfit for part in parts], axis=0),
-    )
-    return whole, spectrum
 
 
 def _changes(whole: Firings, spectrum: np.ndarray, valid: np.ndarray) -> np.ndarray:

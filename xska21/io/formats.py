@@ -13,7 +13,7 @@ VERSION_KEY = "xska21_format"
 VERSION = 1
 
 _EXTENSIONS: dict[str, Format] = {
-    **dict.fromkeys((".fits", ".fit", ".fts", ".fz"), "fits"),
+    **dict.fromkeys((".fits", ".fit", ".fts", ".fz", ".sdfits"), "fits"),
     **dict.fromkeys((".nc", ".nc4"), "netcdf"),
     ".zarr": "zarr",
 }
