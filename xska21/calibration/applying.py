@@ -19,7 +19,7 @@ class Product(NamedTuple):
     spectra: np.ndarray
 
     def beside(self, other: Array) -> Array:
-        """Its values, on the device of ``other``."""
+        """Its values, or some that broadcast to them, on the device of ``other``."""
         times, spectra = (beside(factor, other) for factor in self)
         return times * spectra if len(spectra) == 1 else times @ spectra
 
@@ -49,21 +49,24 @@ def apply_solution(
     """Fill in the values, weights, flags, gain, each offset, and the system temperature."""
     out, weight, flag, *terms, system = (array[:, 0] for array in outputs)
     raw, xp = block.values[:, 0], namespace(block.values)
-    gain, *offsets = _evaluated(solutions[tile.index[:2]], tile, plan, raw)
+    gain, *offsets = found = _evaluated(solutions[tile.index[:2]], tile, plan, raw)
+    for term, array in zip(terms, found, strict=True):
+        term[...] = array
     on, diode = _diode(tile, raw)
-    values = raw / gain
+    values = xp.divide(raw, gain, out=out if out.dtype == np.float64 else None)
     values[on] -= diode
     good = block.passes(xp.isfinite(values)[:, None])[:, 0]
     if not plan.has_variances:
         good &= raw != 0
-    total, spectrum = smooth_temperature(values, good)
+    xp.logical_not(good, out=flag)
+    total, spectrum = smooth_temperature(values, flag)
     system[...] = float(median(to_host(spectrum), 0))
     total[on] += diode
-    weight[...] = xp.where(good, _weights(block, tile, plan, gain, total), 0.0)
-    flag[...] = ~good
-    out[...] = sum((-offset for offset in offsets), values)
-    for term, array in zip(terms, (gain, *offsets), strict=True):
-        term[...] = array
+    _weigh(block, tile, plan, gain, total, weight)
+    xp.copyto(weight, 0, where=flag)
+    for offset in offsets:
+        values -= offset
+    out[...] = values
 
 
 def _evaluated(solution: Solved | None, tile: Tile, plan: Plan, raw: Array) -> list[Array]:
@@ -80,8 +83,10 @@ def _diode(tile: Tile, raw: Array) -> tuple[np.ndarray, Array]:
     return on, beside(diode[on] if len(diode) > 1 else diode, raw)
 
 
-def _weights(block: Block, tile: Tile, plan: Plan, gain: Array, total: Array) -> Array:
+def _weigh(block: Block, tile: Tile, plan: Plan, gain: Array, total: Array, out: Array) -> None:
+    xp = namespace(out)
     if plan.has_variances:
-        return block.weight[:, 0] * gain**2
-    total *= total
-    return beside(relative_noise(block, tile)[:, None] ** -2, total) / total
+        xp.multiply(block.weight[:, 0], gain**2, out=out)
+        return
+    total *= beside(relative_noise(block, tile)[:, None].astype(total.dtype), total)
+    out[...] = xp.reciprocal(xp.square(total, out=total), out=total)

@@ -8,7 +8,7 @@ from xska21.core.block import Block
 from xska21.core.waterfalls import Tile
 from xska21.geometry.frames import to_vectors
 
-_MOST_VALUES = 2**16
+_MOST_VALUES = 2**15
 # A spectrometer's window correlates channels that are nearer than this.
 _LAG = 3
 # Data that seem this much quieter than the radiometer equation allows have no noise to measure.
@@ -26,7 +26,7 @@ def median(values: np.ndarray, axis: int) -> np.ndarray:
 def deviation(values: np.ndarray) -> float:
     """The standard deviation about zero of Gaussian values, among outliers and NaN."""
     sizes = np.abs(values[np.isfinite(values)])
-    return float(np.median(sizes) / ndtri(0.75)) if sizes.size else np.nan
+    return float(median(sizes, 0) / ndtri(0.75)) if sizes.size else np.nan
 
 
 def spectra_at(block: Block, times: np.ndarray) -> np.ndarray:
@@ -37,7 +37,9 @@ def spectra_at(block: Block, times: np.ndarray) -> np.ndarray:
         return array if array is None else to_host(array[times] if whole else array)
 
     part = Block(*map(picked, (block.values, block.weight, block.flag)))
-    return np.where(part.good() & (part.values != 0), part.values, np.float64(np.nan))[:, 0]
+    values = part.values.astype(np.float64, copy=False)
+    np.copyto(values, np.nan, where=~part.good() | (values == 0))
+    return values[:, 0]
 
 
 def per_time(tile: Tile, name: str) -> np.ndarray:

@@ -52,9 +52,7 @@ class GLS(ScanMapper):
     def filter(self, noise: Noise, resolved: bool) -> Filter:
         """The inverse of the noise's covariance."""
         asked = np.full(len(noise.white), bool(self.slopes))
-        return Filter(
-            noise.drifts, sloped=noise.needs_slopes(resolved) if self.slopes is None else asked
-        )
+        return Filter(noise.drifts, sloped=noise.needs_slopes(resolved) if self.slopes is None else asked)
 
 
 @METHODS.register("bin")

@@ -71,11 +71,9 @@ class ScanMapper(Model, ABC):
         tiling = Tiling.of(scan, stretches(scan), times=times)
         sampler = partial(_sample, scan.sizes["time"] * scan.sizes["antenna_name"])
         sample = fold(Sample.merge, reduce_tiles(scan, tiling, sampler, labels=LABELS).values())
-        beam = np.radians(np.min(scan.coords.get("beam_fwhm", 0.0))).item()
+        beam = np.radians(np.min(scan.coords.get('beam_fwhm', 0.0))).item()
         resolved = beam >= _PIXELS_PER_BEAM * centres.spacing
-        plan = solve(
-            self._plan, sample, centres, resolved, sampling_interval(seconds_of(scan)) or 1.0
-        )
+        plan = solve(self._plan, sample, centres, resolved, sampling_interval(seconds_of(scan)) or 1.0)
         slabs = shares(channels, math.ceil(channels / _SLAB_CHANNELS))
         parts = reduce_tiles(scan, tiling, partial(_equations, slabs), plan, labels=LABELS)
         cubes = _Cubes(scan, pixels, slabs)
@@ -83,9 +81,7 @@ class ScanMapper(Model, ABC):
 
     def _plan(self, sample: Sample, centres: Centres, resolved: bool, interval: float) -> Plan:
         noise = estimate(sample, centres, interval, self.max_modes, self.known_noise())
-        return Plan(
-            noise, self.filter(noise, resolved), centres, self.tolerance, self.max_iterations
-        )
+        return Plan(noise, self.filter(noise, resolved), centres, self.tolerance, self.max_iterations)
 
 
 def _sample(spectra: int, block: Block, tile: Tile) -> Sample:
