@@ -12,7 +12,7 @@ from tests.support import calibrations, dishes
 
 from . import ratio, unit, worst_percent
 
-SEEDS = (21, 22, 23)
+SEEDS = (31, 32, 33)
 DESIGNS = {
     "meerklass-l": {"channels": 64, "ra": (340, 355), "dec": (-35, -27)},
     "meerklass-uhf": {"channels": 100, "ra": (150, 170)},

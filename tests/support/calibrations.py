@@ -75,11 +75,16 @@ def gain_errors(calibrated):
     return (calibrated.gain / calibrated.GAIN - 1).values[~calibrated.FLAG.values]
 
 
-def spectrum_shifts(scan, n_modes, **options):
-    """How far the cleaned cross-spectrum moves from that with the true gains, over its error."""
-    cubes = (
-        scan.ska.calibrate(**each).ska.make_map(splits="dish")
-        for each in ({"gains": scan.GAIN}, options)
+def spectrum_shifts(scan, n_modes):
+    """How far the cleaned cross-spectrum moves from that with the true gains, over its error.
+
+    Both have the same flags. ``reference`` is the true gains' own power over its error.
+    """
+    solved = scan.ska.calibrate()
+    given = scan.assign(FLAG=solved.FLAG).ska.calibrate(gains=scan.GAIN)
+    true, found = (
+        each.ska.make_map(splits="dish").ska.clean(n_modes=n_modes).ska.pspec(cross="split", bins=8)
+        for each in (given, solved)
     )
-    true, found = (c.ska.clean(n_modes=n_modes).ska.pspec(cross="split", bins=8) for c in cubes)
-    return ((found.power - true.power) / true.error).assign_coords(modes=true.mode_count)
+    shifts = (found.power - true.power) / true.error
+    return shifts.assign_coords(reference=true.power / true.error)

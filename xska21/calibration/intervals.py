@@ -6,11 +6,20 @@ from itertools import cycle
 from typing import Any, NamedTuple
 
 import astropy.units as u
+import dask.array as da
 import numpy as np
 import xarray as xr
 
 from xska21.calibration.applying import Plan, apply_solution
-from xska21.calibration.record import CALIBRATED, exposure, has_variances, holds_diode, stated_unit
+from xska21.calibration.record import (
+    CALIBRATED,
+    DIMS,
+    exposure,
+    has_variances,
+    holds_diode,
+    stated_unit,
+)
+from xska21.core.backend import Array
 from xska21.core.errors import InputError
 from xska21.core.graph import Solution, solve
 from xska21.core.model import measured
@@ -84,17 +93,25 @@ class Intervals:
             summaries={"system_temperature": float},
             labels=list(self._labels),
         )
-        found["system_temperature"] = self._along_time(found["system_temperature"])
+        system = _along_time(found["system_temperature"].data[..., 0], self._tiling.chunks[0])
+        found["system_temperature"] = xr.Variable(DIMS[:2], system)
         units = {"WEIGHT": u.K**-2, "FLAG": u.one, "gain": stated_unit(scan.SPECTRUM) / u.K}
         for name, variable in found.items():
             variable.attrs = {"units": label(units.get(name, u.K))}
         found["SPECTRUM"].attrs[CALIBRATED] = 1
         return xr.Dataset(found)
 
-    def _along_time(self, summary: xr.Variable) -> xr.Variable:
-        sizes = self._tiling.chunks[0]
-        run = np.repeat(np.arange(len(sizes)), sizes)
-        return xr.Variable(("time", "antenna_name"), _whole(summary.data[..., 0])[run])
+
+def _along_time(summary: Array, sizes: tuple[int, ...]) -> Array:
+    """(time, dish) from the one value of each tile."""
+    if not isinstance(summary, da.Array):
+        return summary[np.repeat(np.arange(len(sizes)), sizes)]
+    chunks = (sizes, summary.chunks[1])
+    return summary.map_blocks(_repeated, chunks=chunks, meta=summary._meta)
+
+
+def _repeated(value: Array, block_info: Any = None) -> Array:
+    return value.repeat(block_info[None]["chunk-shape"][0], axis=0)
 
 
 def _merged(merge: Callable[[list[Any]], Any], results: list[Solution]) -> Solution:
@@ -107,10 +124,6 @@ def _merged(merge: Callable[[list[Any]], Any], results: list[Solution]) -> Solut
 
 def _merge(merge: Callable[[list[Any]], Any], *results: Any) -> Any:
     return merge(found) if (found := [each for each in results if each is not None]) else None
-
-
-def _whole(array: Any) -> Any:
-    return array.rechunk(-1, method="tasks") if hasattr(array, "rechunk") else array
 
 
 class _Lookup(dict[tuple[int, int], Any]):

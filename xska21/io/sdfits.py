@@ -142,11 +142,10 @@ class _Spectra:
         slots = np.flatnonzero(cells >= 0)
         values = np.full((cells.size, self.shape[2]), np.nan, self.dtype)
         lines = self._lines.iloc[cells.ravel()[slots]].assign(slot=slots)
-        for (table, tdim), some in lines.groupby(["table", "tdim"]):
+        for (table, tdim, start), some in lines.groupby(["table", "tdim", "start"]):
             rows, again = np.unique(some.row, return_inverse=True)
             stored = self._tables[table].read(self._name, rows, tdim)[..., :: self._step]
-            for slot, start, *place in zip(
-                some.slot, some.start, again, some["product"], strict=True
-            ):
-                values[slot, start : start + stored.shape[-1]] = stored[tuple(place)]
+            in_order = stored.shape[1] == 1 and some.row.is_monotonic_increasing
+            spectra = stored[:, 0] if in_order else stored[again, some["product"]]
+            values[some.slot, start : start + stored.shape[-1]] = spectra
         return values.reshape(*cells.shape, -1)[..., key[2]].swapaxes(2, 3)

@@ -106,8 +106,9 @@ class Table:
         if (column := self.columns[name]) is None:
             return np.zeros((len(rows), products, channels), bool)
         with open_fits(self.path, memmap=True) as hdus:
-            part = hdus[self._number].data[rows.min() : rows.max() + 1][column][rows - rows.min()]
-            values = np.stack(list(part)) if part.dtype == object else np.array(part)
+            span = hdus[self._number].data[rows.min() : rows.max() + 1][column]
+            part = np.asarray(span[rows - rows.min()])
+        values = np.stack(list(part)) if part.dtype == object else part
         values = values.reshape(len(rows), -1)[:, : channels * products]
         if (self._axes[1] or _MOST_AXES) < (self._axes[0] or 0):
             return values.reshape(-1, channels, products).swapaxes(1, 2)

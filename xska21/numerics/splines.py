@@ -17,6 +17,8 @@ _THIRD_DIFFERENCE = np.array([1.0, -3.0, 3.0, -1.0])
 # Relative to the usual weight of a knot. Stiffer ones are lost to rounding.
 _STIFFNESSES = 10.0 ** np.arange(-6, 12.5)
 _FEWEST_POINTS = 5
+# The χ² that a slope must save, and then a bend.
+_PRICE = 4.0
 
 
 @dataclass(frozen=True)
@@ -40,19 +42,24 @@ class Curve:
 def smoothest_curve(x: np.ndarray, y: np.ndarray, weight: np.ndarray, intervals: int) -> Curve:
     """The penalised spline of greatest evidence, for positive inverse variances ``weight``.
 
-    Too few points to show a shape give a straight line.
+    A constant or a straight line takes its place, if that fits about as well.
     """
     ends, count = np.arange(-_DEGREE, intervals + _DEGREE + 1), len(np.unique(x))
     knots = x.min() + (np.ptp(x) or 1.0) * (1 + 1e-6) / intervals * ends
-    line = Polynomial.fit(x, y, min(1, count - 1), knots[[0, -1]], w=np.sqrt(weight))
-    coefficients, span = line(knots[2:-2]), len(x) / 2
+    lines = [
+        Polynomial.fit(x, y, n, knots[[0, -1]], w=np.sqrt(weight)) for n in range(min(2, count))
+    ]
+    shapes = [(line(knots[2:-2]), len(x) / terms) for terms, line in enumerate(lines, start=1)]
     if count >= _FEWEST_POINTS:
-        fit = _Fit(knots, x, y - line(x), weight)
+        fit = _Fit(knots, x, y - lines[1](x), weight)
         trials = {stiffness: fit.trial(stiffness) for stiffness in _STIFFNESSES}
         best = min(trials, key=lambda stiffness: trials[stiffness][0])
-        coefficients += trials[best][1]
         span = np.clip(3 * best ** (1 / 6) * len(x) / intervals, 1, len(x) / 3)
-    return Curve(BSpline(knots, coefficients, _DEGREE), span, np.ptp(x) / max(1, count - 1))
+        shapes.append((shapes[1][0] + trials[best][1], span))
+    margin = np.ptp(x) / max(1, count - 1)
+    curves = [Curve(BSpline(knots, shape, _DEGREE), span, margin) for shape, span in shapes]
+    misfits = [weight @ (y - curve.spline(x)) ** 2 for curve in curves]
+    return curves[np.argmin(misfits + _PRICE * np.arange(len(curves)))]
 
 
 class _Fit:
