@@ -81,3 +81,21 @@ def against_exact(flicker, channels=16, compared=4, seed=0, **options):
     maps = {name: scan.ska.make_map(name, like=sky).SKY[some] for name in ("gls", "bin")}
     maps["exact"] = [exact_map(scan, sky, n, flicker["knee"], flicker["alpha"]) for n in some]
     return {name: rms_error(values, sky.SKY[some]) for name, values in maps.items()}
+
+
+def pulls(flicker, seeds, flagged=0.05, remove_sky=True, **options):
+    """(seed, parameter): each fit's miss over its error, and that error over the truth."""
+    options = SMALL | {"n_dishes": 2, "channels": 32, "band": (1e9, 1.0064e9)} | options
+    names, found = [*flicker, "white"], []
+    for seed in seeds:
+        scan = xs.simulate.scan(seed=seed, systematics=False, flicker=flicker, **options)
+        flag = np.random.default_rng(seed).random(scan.SPECTRUM.shape) < flagged
+        flag[300:400] = flag[700:1200, :, 10:14] = True
+        white = scan.COMPONENTS.sel(component="noise", drop=True)
+        scan = measured(scan).assign(FLAG=(white.dims, flag), white=white).compute()
+        fit = scan.ska.fit_noise(remove_sky=remove_sky)
+        truth = flicker | {"white": 4.0 * float(scan.white.var())}
+        errors = np.array([float(fit[f"{name}_error"]) for name in names])
+        true = np.array([truth[name] for name in names])
+        found.append([([float(fit[name]) for name in names] - true) / errors, errors / true])
+    return np.moveaxis(found, 1, 0)

@@ -7,7 +7,7 @@ enter only on the right, which is the size of the maps. The left needs just poin
 import zlib
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -29,19 +29,18 @@ class Filter:
 
     Each ``baseline`` of so many seconds has a free offset: infinity for one in all, and None for
     none. ``prior`` is the inverse variance of the sky in a pixel. In the columns that are
-    ``sloped``, the sky is a plane across each pixel; in the others it is level.
+    ``sloped``, the sky is a plane across each pixel; in the others it is level. Those two are
+    for all columns, or for each.
     """
 
     drifts: Drifts
     baseline: float | None = np.inf
-    prior: float = 0.0
-    sloped: np.ndarray | None = None
+    prior: Any = 0.0
+    sloped: Any = False
 
     def __getitem__(self, columns: slice | np.ndarray) -> Self:
-        sloped = (
-            None if self.sloped is None or not self.sloped[columns].any() else self.sloped[columns]
-        )
-        return replace(self, drifts=self.drifts[columns], sloped=sloped)
+        prior, sloped = (x[columns] if np.ndim(x) else x for x in (self.prior, self.sloped))
+        return type(self)(self.drifts[columns], self.baseline, prior, sloped)
 
     def apply(self, values: np.ndarray, ratio: np.ndarray, seconds: np.ndarray) -> np.ndarray:
         """F times ``values``, which it overwrites, for weights in the given ``ratio``."""
@@ -94,9 +93,14 @@ class Maps:
     solved: Solved
     slopes: Slopes | None
 
+    @property
+    def planes(self) -> np.ndarray:
+        """The values, and any slopes."""
+        return _planes(self.solved.values, self.slopes)
+
     def along(self, path: Path) -> np.ndarray:
         """What a dish on ``path`` would see."""
-        return path.seen(_planes(self.solved.values, self.slopes), slots_of(self.pixels))
+        return path.seen(self.planes, slots_of(self.pixels))
 
 
 @dataclass(frozen=True)
@@ -111,7 +115,7 @@ class Equations:
     def of(cls, sampling: Sampling, values: np.ndarray, screen: Filter) -> Self:
         """Those of one series."""
         path, pixels = sampling.path, np.unique(sampling.path.pixel)
-        right = np.zeros((1 if screen.sloped is None else 3, len(pixels), values.shape[1]))
+        right = np.zeros((3 if np.any(screen.sloped) else 1, len(pixels), values.shape[1]))
         filtered = screen.apply(np.array(values, order="C"), sampling.ratio(), path.seconds)
         path.add_to(right, slots_of(pixels), filtered, sampling.scale)
         return cls(pixels, right, [sampling])
@@ -131,7 +135,7 @@ class Equations:
         for each in self.samplings:
             each.path.add_to(hits[None], slot, each.ratio(), each.scale)
         slopes = None
-        if screen.sloped is not None:
+        if np.any(screen.sloped):
             slopes = Slopes(centres[self.pixels], (hits > 0) & screen.sloped)
         right, variance = _folded(self.right, slopes), (hits > 0) / nonzero(hits + screen.prior)
         size = np.minimum(np.sum(right**2 * variance, axis=0), np.count_nonzero(hits, axis=0))
@@ -147,7 +151,7 @@ class Equations:
         # Columns that have converged are zero, and are not filtered.
         busy, planes = np.flatnonzero(maps.any(axis=0)), _planes(maps, slopes)
         some, sums, narrowed = planes.take(busy, axis=2), np.zeros_like(planes), screen[busy]
-        some = some[:1] if narrowed.sloped is None else some
+        some = some if np.any(narrowed.sloped) else some[:1]
         total = np.zeros_like(some)
         for each in self.samplings:
             path = each.path

@@ -51,8 +51,8 @@ class GLS(ScanMapper):
 
     def filter(self, noise: Noise, resolved: bool) -> Filter:
         """The inverse of the noise's covariance."""
-        asked = np.full(len(noise.white), bool(self.slopes))
-        return Filter(noise.drifts, sloped=noise.needs_slopes(resolved) if self.slopes is None else asked)
+        sloped = noise.needs_slopes(resolved) if self.slopes is None else self.slopes
+        return Filter(noise.drifts, sloped=sloped)
 
 
 @METHODS.register("bin")
@@ -107,4 +107,7 @@ class Wiener(ScanMapper):
         rate = 2 * np.pi * self.cutoff
         walk = _SLOW * rate, rate * noise.interval / (2 * _SLOW)
         variance = noise.variance if self.prior is None else self.prior**2
-        return Filter(Drifts.none(len(noise.white)).plus(*walk), prior=1 / (variance or np.inf))
+        # All of the sky's variance may lie in any one mode.
+        channels = np.append(np.full(len(noise.modes), len(noise.modes.shapes)), 1)
+        prior = 1 / (channels * (variance or np.inf))
+        return Filter(Drifts.none(len(noise.white)).plus(*walk), prior=prior)

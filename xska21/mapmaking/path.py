@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from xska21.core.compiled import kernel
 
@@ -34,6 +36,14 @@ def slots_of(pixels: np.ndarray) -> np.ndarray:
     slot = np.zeros(pixels[-1] + 1, np.int32)
     slot[pixels] = np.arange(len(pixels))
     return slot
+
+
+def count_patches(paths: list[Path]) -> int:
+    """The number of parts of a map that share no path, and so have their own zeros."""
+    visited = [np.unique(path.pixel) for path in paths]
+    first, other = (np.concatenate(ends) for ends in ([0 * v + v[0] for v in visited], visited))
+    links = coo_array((np.ones(len(first), bool), (first, other)), (other.max() + 1,) * 2)
+    return len(np.unique(connected_components(links, directed=False)[1][other]))
 
 
 @kernel

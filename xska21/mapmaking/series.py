@@ -52,14 +52,14 @@ class Series:
         return replace(self, values=self.values.astype(dtype), weight=self.weight.astype(dtype))
 
 
-def on_host(block: Block, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def on_host(block: Block, times: np.ndarray, dish: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """Float64 values and weights of one dish at some ``times``, both zero where missing.
 
     So is a channel that never changes, and a zero among values that are mostly not: a receiver
     that works gives neither.
     """
     arrays = (block.values, block.weight, block.flag)
-    block = Block(*(None if a is None else _rows(to_host(a)[:, 0], times) for a in arrays))
+    block = Block(*(None if a is None else _rows(to_host(a)[:, dish], times) for a in arrays))
     good = block.good()
     values, count = np.where(good, block.values, np.float64(0)), good.sum(axis=0)
     filled = values != 0

@@ -8,6 +8,7 @@ import numpy as np
 from xska21.geometry.slopes import Centres
 from xska21.mapmaking.equations import Equations, Filter, Maps, Sampling, less_mean
 from xska21.mapmaking.estimation import Noise, spread_over
+from xska21.mapmaking.path import count_patches
 from xska21.mapmaking.series import Series, nonzero
 from xska21.numerics.drifts import Drifts
 
@@ -24,6 +25,8 @@ class Plan:
     centres: Centres
     tolerance: float
     max_iterations: int
+    #: Whether to map the data plus mock noise.
+    adds_noise: bool = False
 
     @property
     def mocked(self) -> np.ndarray:
@@ -78,6 +81,8 @@ def equations_of(
         white, whole = sampling.mock(noise.drifts[kinds], rng)
         return Equations.of(sampling, whole, plan.screen[kinds]), white
 
+    if plan.adds_noise:
+        series = replace(series, values=series.values + _mock_of(series, plan, rng))
     amplitudes, rest = noise.modes.part(series)
     modes, kinds = of(amplitudes, plan.of_modes), plan.of_rest(len(plan.mocked))
     sampling = Sampling.of(rest[plan.mocked], noise.white[kinds])
@@ -85,6 +90,17 @@ def equations_of(
     binned = Equations.of(sampling, white, Filter(Drifts.none(len(kinds)), None))
     common = Common(modes, mock(modes.samplings[0], plan.of_modes)[0], channels, binned)
     return common, *(of(rest[slab], plan.of_rest(slab.stop - slab.start)) for slab in slabs)
+
+
+def _mock_of(series: Series, plan: Plan, rng: np.random.Generator) -> np.ndarray:
+    """Noise for all its channels, with what they share."""
+
+    def drawn(part: Series, kinds: np.ndarray) -> np.ndarray:
+        return Sampling.of(part, plan.noise.white[kinds]).mock(plan.noise.drifts[kinds], rng)[1]
+
+    own = replace(series, values=drawn(series, plan.of_rest(series.values.shape[1])))
+    amplitudes, rest = plan.noise.modes.part(own)
+    return rest.values + drawn(amplitudes, plan.of_modes) @ plan.noise.modes.shapes.T
 
 
 @dataclass(frozen=True)
@@ -95,6 +111,7 @@ class Shared:
     #: In each pixel, the variance of the stripes over that of the map's typical white noise.
     stripes: np.ndarray
     shared_noise: float
+    n_patches: int
 
 
 def solve_common(common: Common | None, plan: Plan) -> Shared | None:
@@ -109,7 +126,9 @@ def solve_common(common: Common | None, plan: Plan) -> Shared | None:
     stripes = np.where(seen, excess.sum(axis=1) / nonzero(seen), excess.sum() / max(seen.sum(), 1))
     in_modes = _mean_square(plan.solve(common.mock_modes, plan.of_modes, rough=True))
     extra = (in_modes - np.median(_mean_square(mock))) @ np.mean(plan.noise.modes.shapes**2, axis=0)
-    return Shared(plan.solve(common.modes, plan.of_modes), stripes, np.sqrt(max(extra, 0)))
+    patches = 1 if plan.screen.baseline is None else count_patches([each.path for each in common.modes.samplings])
+    modes = plan.solve(common.modes, plan.of_modes)
+    return Shared(modes, stripes, np.sqrt(max(extra, 0)), patches)
 
 
 def _typical(hits: np.ndarray) -> np.ndarray:
@@ -130,15 +149,16 @@ class Slab:
     converged: np.ndarray
     n_modes: int
     shared_noise: float = np.nan
+    n_patches: int = 0
 
 
 def solve_slab(
+    places: np.ndarray,
+    pixels: int,
     equations: Equations | None,
     shared: Shared | None,
     plan: Plan,
-    places: np.ndarray,
     channels: slice,
-    pixels: int,
 ) -> Slab:
     """The maps of what the modes leave in some ``channels``, with the modes put back."""
     width = channels.stop - channels.start
@@ -156,4 +176,5 @@ def solve_slab(
         iterations=np.maximum(maps.solved.iterations, modes.iterations.max(initial=0)),
         converged=maps.solved.converged & modes.converged.all(),
         shared_noise=shared.shared_noise,
+        n_patches=shared.n_patches,
     )
