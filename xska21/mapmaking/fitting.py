@@ -77,10 +77,9 @@ class Fit:
     converged: bool
 
 
-def fit_flicker(spectrum: Spectrum, bins: Bins, first_delay: int) -> Fit:
-    """Whittle's fit to the bins from the ``first_delay`` on, by reweighted least squares."""
+def fit_flicker(spectrum: Spectrum, bins: Bins) -> Fit:
+    """Whittle's fit, by reweighted least squares."""
     used = np.isfinite(spectrum.delay_density)
-    used[:, :first_delay] = False
     if used.any(axis=1).sum() < len(_BOUNDS[0]):
         raise InputError("the stretches are too short to fit a spectrum; give longer ones")
     level = float(np.nanmedian(np.abs(spectrum.delay_density[-1])))

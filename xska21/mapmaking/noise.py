@@ -26,8 +26,6 @@ Removal: TypeAlias = bool | Literal["dishes", "map"]
 
 _TILE_VALUES, _FEWEST_TIMES, _MOST_TIMES = 2**21, 256, 16384
 _MOST_SLOTS_PER_CHANNEL = 8
-# What a map leaves of the foregrounds lies in so many bins of delay, if there are many more.
-_SKY_DELAYS, _MANY_DELAYS = 2, 6
 
 
 @verb("scan")
@@ -70,8 +68,7 @@ def fit_noise(
         the ``model`` of ``noise_density``; ``reduced_chi2``; and ``converged``.
     """
     found = _Measurement(scan, remove_sky, bins, pixel_size)
-    spoilt = found.removal == "map" and found.bins.delays.shape[1] >= _MANY_DELAYS
-    fit = solve(fit_flicker, found.spectrum, found.bins, _SKY_DELAYS * spoilt)
+    fit = solve(fit_flicker, found.spectrum, found.bins)
     units = {"knee": u.Hz, "alpha": u.one, "beta": u.one, "white": found.unit}
     units |= {f"{name}_error": unit for name, unit in units.items()} | {"reduced_chi2": u.one}
     return found.labelled().assign(

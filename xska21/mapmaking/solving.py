@@ -1,5 +1,6 @@
 """Kernels: a series to its equations, and their sums to slabs of a cube."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -25,8 +26,8 @@ class Plan:
     centres: Centres
     tolerance: float
     max_iterations: int
-    #: Whether to map the data plus mock noise.
-    adds_noise: bool = False
+    #: Gives what to add to the values of each series, if anything.
+    added: Callable[[Series, "Plan", np.random.Generator], np.ndarray] | None = None
 
     @property
     def mocked(self) -> np.ndarray:
@@ -81,8 +82,8 @@ def equations_of(
         white, whole = sampling.mock(noise.drifts[kinds], rng)
         return Equations.of(sampling, whole, plan.screen[kinds]), white
 
-    if plan.adds_noise:
-        series = replace(series, values=series.values + _mock_of(series, plan, rng))
+    if plan.added:
+        series = replace(series, values=series.values + plan.added(series, plan, rng))
     amplitudes, rest = noise.modes.part(series)
     modes, kinds = of(amplitudes, plan.of_modes), plan.of_rest(len(plan.mocked))
     sampling = Sampling.of(rest[plan.mocked], noise.white[kinds])
@@ -90,17 +91,6 @@ def equations_of(
     binned = Equations.of(sampling, white, Filter(Drifts.none(len(kinds)), None))
     common = Common(modes, mock(modes.samplings[0], plan.of_modes)[0], channels, binned)
     return common, *(of(rest[slab], plan.of_rest(slab.stop - slab.start)) for slab in slabs)
-
-
-def _mock_of(series: Series, plan: Plan, rng: np.random.Generator) -> np.ndarray:
-    """Noise for all its channels, with what they share."""
-
-    def drawn(part: Series, kinds: np.ndarray) -> np.ndarray:
-        return Sampling.of(part, plan.noise.white[kinds]).mock(plan.noise.drifts[kinds], rng)[1]
-
-    own = replace(series, values=drawn(series, plan.of_rest(series.values.shape[1])))
-    amplitudes, rest = plan.noise.modes.part(own)
-    return rest.values + drawn(amplitudes, plan.of_modes) @ plan.noise.modes.shapes.T
 
 
 @dataclass(frozen=True)
