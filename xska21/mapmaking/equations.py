@@ -46,12 +46,16 @@ class Filter:
         """F times ``values``, which it overwrites, for weights in the given ``ratio``."""
         if self.baseline is None:
             return self.drifts.weigh(values, ratio, seconds)
-        span = (seconds[-1] - seconds[0]) * (1 + 1e-9)
-        if (count := round(span / self.baseline)) < 2:
+        if not (number := self.baselines(seconds))[-1]:
             return self.drifts.plus(0.0, FREE).weigh(values, ratio, seconds)
         # On a clock that ticks once for each baseline, this term forgets all at each tick.
-        clock = (seconds - seconds[0]) * count // span
-        return self.drifts.plus(1e3, FREE).weigh(values, ratio, clock)
+        return self.drifts.plus(1e3, FREE).weigh(values, ratio, number)
+
+    def baselines(self, seconds: np.ndarray) -> np.ndarray:
+        """The number of the baseline at each time. They are of equal length."""
+        span = (seconds[-1] - seconds[0]) * (1 + 1e-9)
+        count = round(span / (self.baseline or np.inf))
+        return np.floor((seconds - seconds[0]) * (count / span if count else 0))
 
 
 @dataclass(frozen=True)
@@ -142,7 +146,7 @@ class Equations:
         product = partial(self._left, screen, slopes, slot)
         solved = conjugate_gradients(product, right, variance.__mul__, tolerance**2 * size, most)
         if screen.baseline is not None:
-            solved = replace(solved, values=less_mean(solved.values, hits))
+            solved = replace(solved, values=less_mean(solved.values, hits) * (hits > 0))
         return Maps(self.pixels, hits, solved, slopes)
 
     def _left(
@@ -170,9 +174,9 @@ def _folded(planes: np.ndarray, slopes: Slopes | None) -> np.ndarray:
     return planes[0] if slopes is None else planes[0] + slopes.transposed(planes[1:])
 
 
-def less_mean(maps: np.ndarray, hits: np.ndarray) -> np.ndarray:
-    """(pixel, column) maps with a weighted mean of zero, and zero where they have no weight."""
-    return (maps - np.sum(maps * hits, axis=0) / nonzero(hits.sum(axis=0))) * (hits > 0)
+def less_mean(maps: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """(pixel, column) maps less their weighted means."""
+    return maps - np.sum(maps * weight, axis=0) / nonzero(weight.sum(axis=0))
 
 
 @kernel

@@ -1,13 +1,14 @@
 """The methods for scans. They differ only in how they filter each series in time."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, ClassVar, get_args
 
 import numpy as np
 import xarray as xr
 
 from xska21.core.errors import InputError
 from xska21.core.options import Number, Seconds, Switch, built, field_names
+from xska21.core.timing import sampling_interval, seconds_of
 from xska21.instrument.flicker import Flicker
 from xska21.mapmaking.equations import Filter
 from xska21.mapmaking.estimation import Noise
@@ -17,6 +18,7 @@ from xska21.numerics.drifts import Drifts
 
 # A term that forgets so much more slowly than the cutoff passes for a random walk.
 _SLOW = 1e-4
+_FEWEST_SAMPLES = 4
 
 
 def _flicker(value: Any, name: str) -> Flicker:
@@ -67,6 +69,8 @@ class Bin(ScanMapper):
         them the map keeps its mean, and any offsets that the data have.
     """
 
+    weighs: ClassVar[bool] = False
+
     offsets: Switch = True
 
     def filter(self, noise: Noise, resolved: bool) -> Filter:
@@ -80,6 +84,12 @@ class Destripe(ScanMapper):
     """The weighted mean, with a free offset fitted for each ``baseline`` of about so many seconds."""
 
     baseline: Seconds = 100.0
+
+    def make(self, data: xr.Dataset, pixels: xr.Dataset) -> xr.Dataset:
+        """The maps, once each baseline is seen to span some samples."""
+        if self.baseline < (least := _FEWEST_SAMPLES * sampling_interval(seconds_of(data))):
+            raise InputError(f"baseline must be at least {least:g} s, or it takes the sky too")
+        return super().make(data, pixels)
 
     def filter(self, noise: Noise, resolved: bool) -> Filter:
         """Weights, less each baseline's mean."""

@@ -34,16 +34,20 @@ _SLAB_CHANNELS = 32
 class Passes:
     """The ``plan`` for a ``scan``, and its equations on the grid's pixels at ``places``."""
 
-    def __init__(self, data: xr.Dataset, pixels: xr.Dataset, planner: Planner) -> None:
+    def __init__(
+        self, data: xr.Dataset, pixels: xr.Dataset, planner: Planner, weighs: bool = True
+    ) -> None:
+        """If it ``weighs``, data that have no weights get them from their scatter."""
+        read = partial(_series, weighs and "WEIGHT" not in data)
         self.scan, self.places, centres = scan, _, _ = with_pixels(data, pixels)
         channels, spectra = scan.sizes["frequency"], scan.SPECTRUM.size // scan.sizes["frequency"]
         self.slabs = shares(channels, math.ceil(channels / _SLAB_CHANNELS))
         times = int(np.clip(_TILE_VALUES // channels, _FEWEST_TIMES, _MOST_TIMES))
         tiles = partial(reduce_tiles, scan, Tiling.of(scan, stretches(scan), times=times))
-        sample = fold(Sample.merge, tiles(partial(_sample, spectra), labels=LABELS).values())
+        sample = fold(Sample.merge, tiles(partial(_sample, read, spectra), labels=LABELS).values())
         beam = float(np.radians(np.min(scan.coords.get("beam_fwhm", 0.0))))
         self.plan = solve(planner, sample, centres, sampling_interval(seconds_of(scan)) or 1, beam)
-        parts = tiles(partial(_equations, self.slabs), self.plan, labels=LABELS)
+        parts = tiles(partial(_equations, read, self.slabs), self.plan, labels=LABELS)
         self._total = fold(_add, parts.values())
 
     def solved(
@@ -62,14 +66,21 @@ class Passes:
         return in_parallel(one, range(len(self.slabs)))
 
 
-def _sample(spectra: int, block: Block, tile: Tile) -> Sample:
-    return Sample.of(Series.of(block, tile), tile.index, len(block.values) / spectra)
+def _series(weighs: bool, block: Block, tile: Tile, split: int | None = None) -> Series:
+    series = Series.of(block, tile, split)
+    return series.weighed() if weighs else series
 
 
-def _equations(slabs: list[slice], block: Block, tile: Tile, plan: Plan) -> _Parts:
+def _sample(read: Callable[..., Series], spectra: int, block: Block, tile: Tile) -> Sample:
+    return Sample.of(read(block, tile), tile.index, len(block.values) / spectra)
+
+
+def _equations(
+    read: Callable[..., Series], slabs: list[slice], block: Block, tile: Tile, plan: Plan
+) -> _Parts:
     found: _Parts = {}
     for split in np.unique(tile.labels["split_number"].clip(0)).tolist():
-        series = Series.of(block, tile, split)
+        series = read(block, tile, split)
         if plan.screen.baseline is not None:
             # One sample says nothing but its own offset.
             several = np.count_nonzero(series.weight, axis=0) > 1

@@ -38,9 +38,8 @@ def slots_of(pixels: np.ndarray) -> np.ndarray:
     return slot
 
 
-def count_patches(paths: list[Path]) -> int:
-    """The number of parts of a map that share no path, and so have their own zeros."""
-    visited = [np.unique(path.pixel) for path in paths]
+def count_patches(visited: list[np.ndarray]) -> int:
+    """The number of parts of a map that none of the ``visited`` sets of pixels links."""
     first, other = (np.concatenate(ends) for ends in ([0 * v + v[0] for v in visited], visited))
     links = coo_array((np.ones(len(first), bool), (first, other)), (other.max() + 1,) * 2)
     return len(np.unique(connected_components(links, directed=False)[1][other]))

@@ -38,7 +38,9 @@ def _lags(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 class Sums:
     """Weighted sums over series, in each bin of frequency; those of two parts add."""
 
+    #: The values that are not missing, and the slots that they lie among.
     weight: np.ndarray
+    slots: np.ndarray
     #: (frequency, delay), as a variance; and the floor that gaps add to its scatter.
     power: np.ndarray
     leakage: np.ndarray
@@ -116,14 +118,15 @@ class Bins:
 
     def mode_count(self, sums: Sums) -> np.ndarray:
         """(frequency, delay): the number of independent complex modes behind each bin."""
-        in_time = sums.weight * np.diff(self.edges) / self.shape[0] / _TAPER_COST
+        in_time = sums.slots * np.diff(self.edges) / self.shape[0] / _TAPER_COST
         along = self.delays.mean(axis=0) / _TAPER_COST
         return np.outer(in_time, np.maximum(along, 1 / self.band))
 
     def measure(self, seconds: np.ndarray, values: np.ndarray, weight: np.ndarray) -> Sums:
         """The sums of one (time, channel) series, whose weights are zero where it is missing."""
         count = len(self.edges) - 1
-        nothing = Sums(*(np.zeros(n) for n in (count, (count, self.delays.shape[1]), count, count)))
+        zeros = np.zeros(count)
+        nothing = Sums(zeros, zeros, np.zeros((count, self.delays.shape[1])), zeros, zeros)
         if np.count_nonzero(weight.any(axis=1)) <= 2 * FEWEST_CYCLES:
             return nothing
         mean = weight.sum(axis=0) / nonzero(np.count_nonzero(weight, axis=0))
@@ -138,6 +141,7 @@ class Bins:
         share = np.count_nonzero(mask) * long_enough
         return Sums(
             1.0 * share,
+            1.0 * mask.size * long_enough,
             self.over_frequency(power * colour[:, None]) * share[:, None],
             self.over_frequency(leakage * colour) * share,
             np.mean(1 / mean[mean > 0]) * share,

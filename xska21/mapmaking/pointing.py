@@ -96,6 +96,14 @@ def with_pixels(scan: xr.Dataset, pixels: xr.Dataset) -> tuple[xr.Dataset, np.nd
     return scan.assign_coords(pixel=pixel, offset_u=u, offset_v=v), places, centres
 
 
+def in_every_split(scan: xr.Dataset) -> np.ndarray:
+    """Which of the pixels in use all the splits point at, once `with_pixels` has found them."""
+    pixel, number = (each.values for each in xr.broadcast(scan.pixel, scan.split_number))
+    seen = np.zeros((number.max() + 2, pixel.max() + 2), bool)
+    seen[number, pixel] = True
+    return seen[:-1, :-1].all(axis=0)
+
+
 def _along_scan(array: np.ndarray) -> xr.Variable:
     found = xr.Variable(("time", "antenna_name"), array)
     return found.squeeze("antenna_name") if array.shape[1] == 1 else found

@@ -25,9 +25,9 @@ class Sample:
     @classmethod
     def of(cls, series: Series, index: Index, share: float) -> Self:
         """Of one series, which is about that ``share`` of the scan."""
-        rng, times = stream(0, "changes", *index), np.flatnonzero(series.weight.any(axis=1))
+        rng, times = stream(0, "changes", *index), len(series.values)
         # Twice its share, in case others have none to give.
-        count = min(len(times) // 2, int(np.ceil(2 * share * _change_count(series.values))))
+        count = min(times // 2, int(np.ceil(2 * share * _change_count(series.values))))
         first, second = rng.permutation(times)[: 2 * count].reshape(2, count)
         one, other = series.weight[first], series.weight[second]
         weight = 2 * one * other / nonzero(one + other)
@@ -35,7 +35,7 @@ class Sample:
         # The fullest come first; then two dishes in each stretch, which see the same sky.
         fullness = -int(np.count_nonzero(series.weight)).bit_length() // 2
         rank = (fullness, index[1] // 2, *index)
-        whole = {rank: series.centred().astype(np.float32)} if len(times) else {}
+        whole = {rank: series.centred().astype(np.float32)} if times else {}
         return cls(rng.random(count), changes, weight, whole)
 
     @classmethod

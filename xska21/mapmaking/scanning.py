@@ -19,6 +19,7 @@ from xska21.instrument.flicker import Flicker
 from xska21.mapmaking.equations import Filter
 from xska21.mapmaking.estimation import Noise, estimate
 from xska21.mapmaking.passes import Passes
+from xska21.mapmaking.pointing import in_every_split
 from xska21.mapmaking.sample import Sample
 from xska21.mapmaking.solving import Plan, solve_common, solve_slab
 
@@ -51,6 +52,8 @@ class ScanMapper(Model, ABC):
     """
 
     kinds: ClassVar[tuple[Kind, ...]] = ("scan",)
+    #: Whether data that have no weights get them from their scatter.
+    weighs: ClassVar[bool] = True
 
     max_modes: Annotated[int, Whole()] = 20
     tolerance: Annotated[float, Number(above=0, most=1)] = 1e-4
@@ -72,8 +75,10 @@ class ScanMapper(Model, ABC):
 
     def make(self, data: xr.Dataset, pixels: xr.Dataset) -> xr.Dataset:
         """The maps of each split, with their weights and how they converged."""
-        passes, grid = Passes(data, pixels, self.plan), grid_of(pixels)
-        of_slab = partial(solve_slab, passes.places, math.prod(grid.shape))
+        passes, grid = Passes(data, pixels, self.plan, self.weighs), grid_of(pixels)
+        of_slab = partial(
+            solve_slab, passes.places, math.prod(grid.shape), in_every_split(passes.scan)
+        )
         splits = range(int(data.split_number.max()) + 1)
         solved = [passes.solved(split, solve_common, of_slab) for split in splits]
         cube = xr.Dataset()

@@ -14,6 +14,7 @@ from xska21.mapmaking.path import Path
 LABELS = ("split_number", "pixel", "offset_u", "offset_v")
 # So many equal values in a row are no longer chance.
 _STUCK = 8
+_FEWEST_STEPS, _MOST_STEPS = 64, 2048
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,11 @@ class Series:
         labels = (tile.labels[name][:, 0, 0] for name in ("time", *LABELS))
         seconds, number, pixel, *offsets = np.broadcast_arrays(*labels)
         wanted = (pixel >= 0) & (number >= 0 if split is None else number == split)
+        values, weight = on_host(block, wanted)
+        if not (useful := weight.any(axis=1)).all():
+            wanted[wanted], values, weight = useful, values[useful], weight[useful]
         offset = np.ascontiguousarray(np.array(offsets)[:, wanted])
-        path = Path(seconds[wanted] - seconds[0], pixel[wanted], offset)
-        return cls(path, *on_host(block, wanted))
+        return cls(Path(seconds[wanted] - seconds[0], pixel[wanted], offset), values, weight)
 
     def __getitem__(self, columns: slice | np.ndarray) -> Self:
         return replace(self, values=self.values[:, columns], weight=self.weight[:, columns])
@@ -46,6 +49,19 @@ class Series:
         """Less the weighted mean of each column."""
         mean = np.einsum("ij,ij->j", self.values, self.weight) / nonzero(self.weight.sum(axis=0))
         return replace(self, values=(self.values - mean) * (self.weight > 0))
+
+    def weighed(self) -> Self:
+        """With each column weighted by the usual size of its steps, which are mostly noise."""
+        every = 1 + len(self.values) // _MOST_STEPS
+        later, earlier = (self.values[n:][: len(self.values) - 1 : every] for n in (1, 0))
+        both = ((self.weight[1:] > 0) & (self.weight[:-1] > 0))[::every]
+        steps = np.where(both & (later != earlier), np.abs(later - earlier), np.inf)
+        count = np.isfinite(steps).sum(axis=0)
+        if not count.any():
+            return self
+        medians = np.take_along_axis(np.sort(steps, axis=0), count[None] // 2, axis=0)[0]
+        medians[count < _FEWEST_STEPS] = np.median(medians[count > 0])
+        return replace(self, weight=self.weight / medians**2)
 
     def astype(self, dtype: type) -> Self:
         """With its values and weights in another precision."""

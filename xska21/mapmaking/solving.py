@@ -110,15 +110,32 @@ def solve_common(common: Common | None, plan: Plan) -> Shared | None:
         return None
     mock = plan.solve(common.mock, plan.of_rest(len(plan.mocked)), rough=True)
     best = common.white.right[0] / nonzero(mock.hits)
-    best = best if plan.screen.baseline is None else less_mean(best, mock.hits)
+    best = best if plan.screen.baseline is None else less_mean(best, mock.hits) * (mock.hits > 0)
     excess = (mock.solved.values - best) ** 2 * _typical(mock.hits)
     seen = np.count_nonzero(mock.hits, axis=1)
     stripes = np.where(seen, excess.sum(axis=1) / nonzero(seen), excess.sum() / max(seen.sum(), 1))
     in_modes = _mean_square(plan.solve(common.mock_modes, plan.of_modes, rough=True))
     extra = (in_modes - np.median(_mean_square(mock))) @ np.mean(plan.noise.modes.shapes**2, axis=0)
-    patches = 1 if plan.screen.baseline is None else count_patches([each.path for each in common.modes.samplings])
     modes = plan.solve(common.modes, plan.of_modes)
-    return Shared(modes, stripes, np.sqrt(max(extra, 0)), patches)
+    return Shared(modes, stripes, np.sqrt(max(extra, 0)), _patches(common.modes, plan.screen))
+
+
+def _patches(equations: Equations, screen: Filter) -> int:
+    if screen.baseline is None:
+        return 1
+    visited = []
+    for path in (sampling.path for sampling in equations.samplings):
+        starts = 1 + np.flatnonzero(np.diff(screen.baselines(path.seconds)))
+        visited += map(np.unique, np.split(path.pixel, starts))
+    return count_patches(visited)
+
+
+def _zeroed(maps: Maps, common: np.ndarray, screen: Filter) -> np.ndarray:
+    """With a mean of zero over the pixels ``common`` to all splits, so that splits agree."""
+    seen = maps.hits > 0
+    over = seen & common[maps.pixels, None]
+    over = np.where(over.any(axis=0), over, seen)
+    return maps.solved.values if screen.baseline is None else less_mean(maps.solved.values, over)
 
 
 def _typical(hits: np.ndarray) -> np.ndarray:
@@ -145,19 +162,24 @@ class Slab:
 def solve_slab(
     places: np.ndarray,
     pixels: int,
+    common: np.ndarray,
     equations: Equations | None,
     shared: Shared | None,
     plan: Plan,
     channels: slice,
 ) -> Slab:
-    """The maps of what the modes leave in some ``channels``, with the modes put back."""
+    """The maps of what the modes leave in some ``channels``, with the modes put back.
+
+    The pixels in use are at ``places`` among so many ``pixels``.
+    """
     width = channels.stop - channels.start
     sky, weight = np.full((width, pixels), np.nan), np.zeros((width, pixels))
     slab = Slab(sky, weight, np.zeros(width, int), np.ones(width, bool), len(plan.noise.modes))
     if equations is None or shared is None:
         return slab
     maps, modes = plan.solve(equations, plan.of_rest(width)), shared.modes.solved
-    values = maps.solved.values + modes.values @ plan.noise.modes.shapes[channels].T
+    rest, amplitudes = (_zeroed(each, common, plan.screen) for each in (maps, shared.modes))
+    values = rest + amplitudes @ plan.noise.modes.shapes[channels].T
     sky[:, places[maps.pixels]] = np.where(maps.hits > 0, values, np.nan).T
     stripes = shared.stripes[:, None] / nonzero(_typical(maps.hits))
     weight[:, places[maps.pixels]] = (maps.hits / (1 + maps.hits * stripes)).T
