@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.linalg
 import scipy.sparse
-import xarray as xr
 
 import xska21 as xs
 from xska21.core.model import measured

@@ -1,10 +1,10 @@
-"""What a flagging method must provide."""
+"""What a flagging or an inpainting method must provide."""
 
 from typing import Annotated, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 import xarray as xr
 
-from xska21.core.model import checked
+from xska21.core.model import checked, kind_of
 from xska21.core.options import Number
 from xska21.core.registry import Registry
 
@@ -26,12 +26,23 @@ class Flagger(Protocol):
         """``data`` with a ``FLAG`` that is True where a value is bad, or was missing already."""
 
 
+@runtime_checkable
+class Inpainter(Protocol):
+    """An inpainting method. Its data are as for a `Flagger`, and their frequencies ascend."""
+
+    def inpaint(self, data: xr.Dataset) -> xr.Dataset:
+        """``data`` with new values, of positive weight, where a new ``INPAINTED`` is True."""
+
+
 #: The methods that `flag` knows by name.
 METHODS: Registry[Flagger] = Registry("flag", Flagger)
+#: Those that `inpaint` does.
+INPAINTERS: Registry[Inpainter] = Registry("inpaint", Inpainter)
 
 
 def suited(method: Method, data: xr.Dataset) -> Method:
     """``method``, unless it lists its ``kinds`` and ``data`` is of another."""
-    if kinds := getattr(method, "kinds", None):
+    kinds = getattr(method, "kinds", ())
+    if kinds and kind_of(data) not in kinds:
         checked(data, type(method).__name__, kinds)
     return method

@@ -15,6 +15,7 @@ from xska21.rfi.fitting import (
     is_positive,
     levels,
     means,
+    outliers,
     sampled,
     states_of,
     usual_size,
@@ -30,6 +31,7 @@ from xska21.rfi.splines import smoothed
 _ROUNDS = 3
 _LEAST_CONTRAST = 20
 _LINE_CLIP = 5.5 * SIGMA_PER_MEDIAN
+_END, _END_DOUBT = 4, 8
 # A spectrum that loses this much more of the band than usual has no background to trust.
 _MOST_LOST = 0.4
 
@@ -44,7 +46,7 @@ def score_powers(
     bandpass = _Bandpass(values, states)
     guess = calmed(values)
     flags = guess != values
-    weight = weights(values, flags)
+    weight = weights(values, flags) * ~bandpass.lines[:, None]
     spacing = best_spacing(guess, weight)[0]
     for number in range(_ROUNDS):
         background = smoothed(guess, weight, spacing)
@@ -54,7 +56,8 @@ def score_powers(
         if precision is not None:
             score *= precision
         score /= np.maximum(bandpass.shrinkage * SIGMA_PER_MEDIAN * usual_size(score), floor)
-        flags = detect(score, flags)
+        # Until the levels are refined, their errors would look like long, faint lines.
+        flags = (detect if number else outliers)(score, flags)
         if number < _ROUNDS - 1:
             guess, weight = np.where(flags, background, values), weights(values, flags)
     flags |= broad
@@ -85,7 +88,10 @@ class _Bandpass:
 
     def __init__(self, values: np.ndarray, states: np.ndarray) -> None:
         self._values, self._states = values, states
-        self._levels = np.nan_to_num([_without_lines(level) for level in levels(values, states)])
+        found = levels(values, states)
+        self._levels = np.nan_to_num([_without_lines(level) for level in found])
+        #: The channels in which a transmitter seems to be on for most of the time.
+        self.lines = self._levels[0] < found[0]
         values -= self._levels.T @ self._states
         #: By how much fitting the levels has shrunk the noise.
         self.shrinkage = (states.shape[1] / max(states.shape[1] - len(states), 1)) ** 0.5
@@ -109,6 +115,10 @@ def _without_lines(spectrum: np.ndarray) -> np.ndarray:
     weight = weights(values, guess != values)
     spacing = best_spacing(guess, weight)[0]
     fit = smoothed(guess, weight, spacing)
-    wild = np.abs(values - fit) > _LINE_CLIP * usual_size(values - fit)
+    limit = _LINE_CLIP * usual_size(values - fit)
+    # The ends have neighbours on one side only, so no fit to those is sure of them.
+    limit[:_END] *= _END_DOUBT
+    limit[-_END:] *= _END_DOUBT
+    wild = np.abs(values - fit) > limit
     fit = smoothed(np.where(wild, fit, values), weights(values, wild), spacing)
     return np.where(wild & (values > fit), fit, values)[:, 0]
