@@ -1,5 +1,6 @@
 """Kernels: a series to its equations, and their sums to slabs of a cube."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -8,6 +9,7 @@ import numpy as np
 from xska21.geometry.slopes import Centres
 from xska21.mapmaking.equations import Equations, Filter, Maps, Sampling, less_mean
 from xska21.mapmaking.estimation import Noise, spread_over
+from xska21.mapmaking.path import count_patches
 from xska21.mapmaking.series import Series, nonzero
 from xska21.numerics.drifts import Drifts
 
@@ -24,6 +26,8 @@ class Plan:
     centres: Centres
     tolerance: float
     max_iterations: int
+    #: Gives what to add to the values of each series, if anything.
+    added: Callable[[Series, "Plan", np.random.Generator], np.ndarray] | None = None
 
     @property
     def mocked(self) -> np.ndarray:
@@ -78,6 +82,8 @@ def equations_of(
         white, whole = sampling.mock(noise.drifts[kinds], rng)
         return Equations.of(sampling, whole, plan.screen[kinds]), white
 
+    if plan.added:
+        series = replace(series, values=series.values + plan.added(series, plan, rng))
     amplitudes, rest = noise.modes.part(series)
     modes, kinds = of(amplitudes, plan.of_modes), plan.of_rest(len(plan.mocked))
     sampling = Sampling.of(rest[plan.mocked], noise.white[kinds])
@@ -95,6 +101,7 @@ class Shared:
     #: In each pixel, the variance of the stripes over that of the map's typical white noise.
     stripes: np.ndarray
     shared_noise: float
+    n_patches: int
 
 
 def solve_common(common: Common | None, plan: Plan) -> Shared | None:
@@ -103,13 +110,32 @@ def solve_common(common: Common | None, plan: Plan) -> Shared | None:
         return None
     mock = plan.solve(common.mock, plan.of_rest(len(plan.mocked)), rough=True)
     best = common.white.right[0] / nonzero(mock.hits)
-    best = best if plan.screen.baseline is None else less_mean(best, mock.hits)
+    best = best if plan.screen.baseline is None else less_mean(best, mock.hits) * (mock.hits > 0)
     excess = (mock.solved.values - best) ** 2 * _typical(mock.hits)
     seen = np.count_nonzero(mock.hits, axis=1)
     stripes = np.where(seen, excess.sum(axis=1) / nonzero(seen), excess.sum() / max(seen.sum(), 1))
     in_modes = _mean_square(plan.solve(common.mock_modes, plan.of_modes, rough=True))
     extra = (in_modes - np.median(_mean_square(mock))) @ np.mean(plan.noise.modes.shapes**2, axis=0)
-    return Shared(plan.solve(common.modes, plan.of_modes), stripes, np.sqrt(max(extra, 0)))
+    modes = plan.solve(common.modes, plan.of_modes)
+    return Shared(modes, stripes, np.sqrt(max(extra, 0)), _patches(common.modes, plan.screen))
+
+
+def _patches(equations: Equations, screen: Filter) -> int:
+    if screen.baseline is None:
+        return 1
+    visited = []
+    for path in (sampling.path for sampling in equations.samplings):
+        starts = 1 + np.flatnonzero(np.diff(screen.baselines(path.seconds)))
+        visited += map(np.unique, np.split(path.pixel, starts))
+    return count_patches(visited)
+
+
+def _zeroed(maps: Maps, common: np.ndarray, screen: Filter) -> np.ndarray:
+    """With a mean of zero over the pixels ``common`` to all splits, so that splits agree."""
+    seen = maps.hits > 0
+    over = seen & common[maps.pixels, None]
+    over = np.where(over.any(axis=0), over, seen)
+    return maps.solved.values if screen.baseline is None else less_mean(maps.solved.values, over)
 
 
 def _typical(hits: np.ndarray) -> np.ndarray:
@@ -130,24 +156,30 @@ class Slab:
     converged: np.ndarray
     n_modes: int
     shared_noise: float = np.nan
+    n_patches: int = 0
 
 
 def solve_slab(
+    places: np.ndarray,
+    pixels: int,
+    common: np.ndarray,
     equations: Equations | None,
     shared: Shared | None,
     plan: Plan,
-    places: np.ndarray,
     channels: slice,
-    pixels: int,
 ) -> Slab:
-    """The maps of what the modes leave in some ``channels``, with the modes put back."""
+    """The maps of what the modes leave in some ``channels``, with the modes put back.
+
+    The pixels in use are at ``places`` among so many ``pixels``.
+    """
     width = channels.stop - channels.start
     sky, weight = np.full((width, pixels), np.nan), np.zeros((width, pixels))
     slab = Slab(sky, weight, np.zeros(width, int), np.ones(width, bool), len(plan.noise.modes))
     if equations is None or shared is None:
         return slab
     maps, modes = plan.solve(equations, plan.of_rest(width)), shared.modes.solved
-    values = maps.solved.values + modes.values @ plan.noise.modes.shapes[channels].T
+    rest, amplitudes = (_zeroed(each, common, plan.screen) for each in (maps, shared.modes))
+    values = rest + amplitudes @ plan.noise.modes.shapes[channels].T
     sky[:, places[maps.pixels]] = np.where(maps.hits > 0, values, np.nan).T
     stripes = shared.stripes[:, None] / nonzero(_typical(maps.hits))
     weight[:, places[maps.pixels]] = (maps.hits / (1 + maps.hits * stripes)).T
@@ -156,4 +188,5 @@ def solve_slab(
         iterations=np.maximum(maps.solved.iterations, modes.iterations.max(initial=0)),
         converged=maps.solved.converged & modes.converged.all(),
         shared_noise=shared.shared_noise,
+        n_patches=shared.n_patches,
     )
