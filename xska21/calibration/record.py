@@ -71,10 +71,12 @@ def _places(array: xr.DataArray, scan: xr.Dataset, dim: str) -> np.ndarray | Non
 
 
 def exposure(scan: xr.Dataset) -> xr.Variable:
-    """The seconds for which each sample was integrated."""
+    """The seconds for which each sample was integrated; the usual ones where that is unknown."""
     if "integration_time" in scan.variables:
-        stated = scan.integration_time
-        return xr.Variable(stated.dims, in_units(stated, "s", "integration_time"))
+        seconds = in_units(scan.integration_time, "s", "integration_time")
+        if (known := np.isfinite(seconds) & (seconds > 0)).any():
+            seconds = np.where(known, seconds, np.median(seconds[known]))
+            return xr.Variable(scan.integration_time.dims, seconds)
     usual = scan.attrs.get("integration_time") or sampling_interval(seconds_of(scan)) or 1.0
     return xr.Variable((), in_units(usual, "s", "integration_time"))
 

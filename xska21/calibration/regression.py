@@ -78,13 +78,13 @@ def moments(block: Block, tile: Tile, design: Design, known: np.ndarray) -> Mome
     if not good.any():
         return None
     weight, known, values = (np.where(good, array, 0) for array in (weight, known, values))
-    groups = [(1, design.locals(tile)), (known, np.ones((len(good), 1)))]
-    groups.append((values, design.drifts(tile)))
+    one = np.ones((len(good), 1))
+    groups = [(one, design.locals(tile)), (known, one), (values, design.drifts(tile))]
     across = per_time(tile, "across")[good.any(axis=1)]
     return Moments(_gram(weight, groups), (across[0], across[-1]), known.max())
 
 
-def _gram(weight: np.ndarray, groups: list[tuple[np.ndarray | int, np.ndarray]]) -> np.ndarray:
+def _gram(weight: np.ndarray, groups: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
     """Each group of terms is one (time, channel) array × each of some functions of time."""
     blocks: dict[tuple[int, int], np.ndarray] = {}
     for i, (first, left) in enumerate(groups):

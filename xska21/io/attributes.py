@@ -36,6 +36,7 @@ def restored(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
 def with_attributes(ds: xr.Dataset, change: Any) -> xr.Dataset:
     """``ds`` with ``change`` made to its own attributes, and to those of each variable."""
     ds = ds.copy()
-    for holder in (ds, *ds.variables.values()):
-        holder.attrs = change(holder.attrs)
+    ds.attrs = change(ds.attrs)
+    for variable in ds.variables.values():
+        variable.attrs = change(variable.attrs)
     return ds
