@@ -3,7 +3,9 @@ import pytest
 import scipy.interpolate
 import xarray as xr
 
+from tests.support import device
 from tests.support.transmitters import fringes, noise, scan_of, visibilities
+from xska21.core.backend import dataset_to_host, namespace
 from xska21.rfi.kurtosis import significance
 from xska21.rfi.splines import smoothed
 
@@ -58,6 +60,9 @@ def test_occupancy_counts_all_that_is_missing(rng):
     lazy = visibilities(values, FLAG=flag).chunk(time=2).ska.occupancy()
     assert lazy.chunks
     xr.testing.assert_allclose(lazy, shares)
+    moved = visibilities(device.xp.asarray(values), FLAG=device.xp.asarray(flag)).ska.occupancy()
+    assert namespace(moved.by_row.data) is device.xp
+    xr.testing.assert_allclose(dataset_to_host(moved), shares)
 
 
 def test_the_spline_is_scipys_least_squares_one(rng):

@@ -1,9 +1,11 @@
 """Studies of map-making, and the dense solutions that it is held to."""
 
+from functools import cache
 
 import numpy as np
 import scipy.linalg
 import scipy.sparse
+import xarray as xr
 
 import xska21 as xs
 from xska21.core.model import measured

@@ -55,7 +55,7 @@ def plot(
     kind = kind_of(ds)
     if kind == "scoreboard":
         return _plot_scores(ranked(ds.compute()), view, ax)
-    views = (
+    views: dict[Any, Any] = (
         _VIEWS if kind in CUBES else _WATERFALL_VIEWS if kind in WATERFALLS else {None: draw_slices}
     )
     if view not in views:

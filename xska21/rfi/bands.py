@@ -28,10 +28,11 @@ TRANSMITTERS = {
 
 def _limits(bands: Any, name: str) -> tuple[tuple[float, float], ...]:
     """The lowest and highest frequency of each band, in Hz."""
-    if not isinstance(bands, str | list | tuple) or not len(bands):
+    bands = [bands] if isinstance(bands, str) else bands
+    if not isinstance(bands, list | tuple) or not bands:
         raise InputError(f"{name} must be a list of transmitters' names or of (low, high) pairs")
     found = []
-    for band in [bands] if isinstance(bands, str) else bands:
+    for band in bands:
         if isinstance(band, str):
             pairs = by_name(band, TRANSMITTERS, "transmitter")
             found += [(1e6 * low, 1e6 * high) for low, high in pairs]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
+from xska21.core.backend import Array
 from xska21.core.model import layout_of
 from xska21.rfi.method import METHODS
 from xska21.rfi.thresholds import SumThreshold
@@ -27,11 +28,11 @@ class Combined(SumThreshold):
 
     def flag(self, data: xr.Dataset) -> xr.Dataset:
         """``data`` with a ``FLAG`` for every value."""
-        main, (_, row, _) = layout_of(data)
+        main, dims = layout_of(data)
         own = over_waterfalls(data, self._find_and_score, score=np.int8)
-        total = data[[main]].isel({row: [0]}).assign({main: _summed(own["score"], row)})
+        total = data[[main]].isel({dims[1]: [0]}).assign({main: (dims, _summed(own["score"].data))})
         shared = over_waterfalls(total, self._find_in_sum)["FLAG"]
-        return data.assign(FLAG=own["FLAG"] | shared.squeeze(row))
+        return data.assign(FLAG=own["FLAG"] | shared.squeeze(dims[1]))
 
     def _find_and_score(self, waterfall: Waterfall) -> tuple[np.ndarray, ...]:
         score, flags = waterfall.scored(self._detect)
@@ -50,14 +51,14 @@ class Combined(SumThreshold):
         return (self._widened(score, flags),)
 
 
-def _summed(coded: xr.Variable, row: str) -> xr.Variable:
-    """The score of all rows together, which has a single row."""
+def _summed(coded: Array) -> Array:
+    """The score of all the rows together; both have axes (time, row, frequency)."""
     is_kept = (coded != _FLAGGED) & (coded != _MISSING)
     total, kept, votes = (
-        terms.sum(row, dtype=np.int32, skipna=False).set_dims(coded.dims)
+        terms.sum(axis=1, dtype=np.int32, keepdims=True)
         for terms in (coded * is_kept, is_kept, coded == _FLAGGED)
     )
     # The quarter keeps a sum from being zero, which would read as lost data.
-    score = ((total + 0.25) / (_STEPS_PER_SIGMA * kept.clip(1) ** 0.5)).astype(np.float32)
+    score = ((total + 0.25) / (_STEPS_PER_SIGMA * np.maximum(kept, 1) ** 0.5)).astype(np.float32)
     is_common = (votes >= kept) & (votes >= 2)
-    return score.where(~is_common, np.float32(_CERTAIN))
+    return np.where(is_common, np.float32(_CERTAIN), score)

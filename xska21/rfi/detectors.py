@@ -80,7 +80,7 @@ def _flag_windows(sums: np.ndarray, length: int, limit: float, found: np.ndarray
         if is_over(n):
             found[max(n, done) : n + length] = True
             done = n + length
-    return hits > 0
+    return bool(hits)
 
 
 @kernel

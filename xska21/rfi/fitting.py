@@ -47,7 +47,7 @@ def sampled(
 def is_positive(values: np.ndarray) -> bool:
     """Whether real values are total powers, and not what is left when a level is taken away."""
     sample = sampled(values)
-    return np.count_nonzero(sample < 0) <= 0.01 * np.count_nonzero(sample > 0)
+    return bool(np.count_nonzero(sample < 0) <= 0.01 * np.count_nonzero(sample > 0))
 
 
 def states_of(firing: np.ndarray) -> np.ndarray:

@@ -79,7 +79,7 @@ def _standardised(distance: np.ndarray, flags: np.ndarray) -> np.ndarray:
 def _margins(
     distance: np.ndarray, flags: np.ndarray, usual: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Means over time and over channels, as shares of the ``usual``; that stands in for outliers."""
+    """Means along each axis, as shares of the ``usual``, which stands in for outliers."""
     channels, times = distance.shape
     by_channel, by_time = np.empty(channels, np.float32), np.zeros(times, np.float32)
     for n in range(channels):

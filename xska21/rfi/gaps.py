@@ -62,7 +62,7 @@ def _projected(values: np.ndarray, weight: np.ndarray, shapes: np.ndarray) -> np
 def _weighted(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
     out = np.empty(values.shape)
     for n in range(len(out)):
-        for k in range(out.shape[1]):
+        for k in range(values.shape[1]):
             product = np.float64(values[n, k]) * weight[n, k]
             out[n, k] = product if weight[n, k] else 0.0
     return out

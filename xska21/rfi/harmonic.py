@@ -48,12 +48,14 @@ class Harmonic(Model):
         return data.assign(over_waterfalls(data, self._find))
 
     def _find(self, waterfall: Waterfall) -> tuple[np.ndarray, ...]:
-        flags = np.zeros(waterfall.values.shape, bool)
-        if flags.shape[1] < _FEWEST_TIMES:
+        flags: np.ndarray = np.zeros(waterfall.values.shape, bool)
+        if len(waterfall.firing) < _FEWEST_TIMES:
             return (flags,)
         score = np.nan_to_num(waterfall.scored(outliers)[0].clip(-_CLIP, _CLIP))
         for width in _WIDTHS:
-            sums = np.add.reduceat(score * ~flags.any(axis=1)[:, None], range(0, len(score), width))
+            sums = np.add.reduceat(
+                score * ~flags.any(axis=1, keepdims=True), range(0, len(score), width)
+            )
             flags |= _crests(sums, self.threshold).repeat(width, axis=0)[: len(score)]
         return (flags,)
 

@@ -70,13 +70,13 @@ def _levelled(waterfall: Waterfall) -> np.ndarray:
 
 
 def _fringeless(values: np.ndarray) -> np.ndarray:
-    """Amplitudes, from which the fringes are taken if they can be, since their beats are not noise."""
+    """Amplitudes, without the fringes if those can be fitted: their beats are not noise."""
     found = score_fringes(values, None, outliers)
     return (np.abs(values) if found is None else found[0] + CONTRAST).astype(float)
 
 
 def significance(power: np.ndarray, accumulations: float | None) -> np.ndarray:
-    """Of the spectral kurtosis of each row, taken to be lognormal with its exact mean and variance."""
+    """Of each row's spectral kurtosis, taken as lognormal with its exact mean and variance."""
     m = (~np.isnan(power)).sum(axis=1)
     m = np.where(m >= _FEWEST, m, np.nan)
     spread = (m * np.nansum(power**2, axis=1) / np.nansum(power, axis=1) ** 2 - 1) / (m - 1)

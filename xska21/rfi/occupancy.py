@@ -1,8 +1,10 @@
 """The `occupancy` verb."""
 
+from typing import Any
+
 import xarray as xr
 
-from xska21.core.model import WATERFALLS, good_values, layout_of
+from xska21.core.model import WATERFALLS, good_values, layout_of, measured
 from xska21.core.verb import verb
 
 
@@ -16,10 +18,10 @@ def occupancy(data: xr.Dataset, /) -> xr.Dataset:
         ``occupancy`` is the share of the whole. ``by_time``, ``by_frequency`` and ``by_row`` are
         those of each time, each channel, and each dish or baseline.
     """
-    missing, dims = ~good_values(data), layout_of(data)[1]
-    shares = {
-        name: missing.mean([other for other in dims if other != dim], keep_attrs=False)
-        for name, dim in zip(("by_time", "by_row", "by_frequency"), dims, strict=True)
-    }
-    shares["occupancy"] = shares["by_row"].mean()
-    return xr.Dataset({name: share.assign_attrs(units="1") for name, share in shares.items()})
+    dims = layout_of(data)[1]
+    missing = ~good_values(data).transpose(*dims).data
+    shares: dict[str, Any] = {"occupancy": ((), missing.mean())}
+    for axis, name in enumerate(("by_time", "by_row", "by_frequency")):
+        shares[name] = dims[axis], missing.mean(axis=tuple({0, 1, 2} - {axis}))
+    result = xr.Dataset({name: (*share, {"units": "1"}) for name, share in shares.items()})
+    return result.assign_coords(measured(data).coords)

@@ -1,7 +1,7 @@
 """Kernels: how far each power or amplitude lies above its background, in units of the noise.
 
 The background is a fixed level in each channel plus a smooth curve in each spectrum. So it
-follows any bandpass, and the sky however bright. Arrays have axes (frequency, time); NaN is missing.
+follows any bandpass, and the sky however bright. Axes are (frequency, time); NaN is missing.
 """
 
 import numpy as np
@@ -68,7 +68,7 @@ def score_powers(
 def _prepared(
     values: np.ndarray, states: np.ndarray, firing: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A copy without broad bursts, on a scale where the noise is nearly Gaussian; and the bursts."""
+    """A copy without broad bursts, on a scale where noise is nearly Gaussian; and the bursts."""
     powers = np.abs(values) if values.dtype.kind == "c" else values
     sample, usual = sampled(powers), levels(powers, states)
     is_total = is_positive(powers)

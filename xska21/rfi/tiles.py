@@ -27,8 +27,9 @@ _FEWEST = 8
 
 @dataclass(frozen=True)
 class Waterfall:
-    """One dish or baseline on the host, as (frequency, time) in single precision. NaN is missing."""
+    """One dish or baseline on even axes of (frequency, time), in single precision on the host."""
 
+    #: NaN where missing.
     values: np.ndarray
     #: Whether the noise diode fires at each time.
     firing: np.ndarray
@@ -74,7 +75,7 @@ def _on_host(
 
 
 def _slots(coordinate: np.ndarray) -> np.ndarray:
-    """Where each sample lies on an even axis, so that fringes stay smooth past any that were lost."""
+    """Where each sample lies on an even axis, so that fringes stay smooth past lost ones."""
     steps = np.rint(np.diff(coordinate) / (sampling_interval(coordinate) or 1.0))
     return np.r_[0, steps.clip(1, _WIDEST_GAP).cumsum()].astype(int)
 
