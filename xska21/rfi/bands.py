@@ -1,5 +1,6 @@
 """Flagging the bands of known transmitters."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
@@ -28,11 +29,11 @@ TRANSMITTERS = {
 
 def _limits(bands: Any, name: str) -> tuple[tuple[float, float], ...]:
     """The lowest and highest frequency of each band, in Hz."""
-    bands = [bands] if isinstance(bands, str) else bands
-    if not isinstance(bands, list | tuple) or not bands:
+    given: Any = [bands] if isinstance(bands, str) else bands
+    if not (isinstance(given, Sequence) and given):
         raise InputError(f"{name} must be a list of transmitters' names or of (low, high) pairs")
     found = []
-    for band in bands:
+    for band in given:
         if isinstance(band, str):
             pairs = by_name(band, TRANSMITTERS, "transmitter")
             found += [(1e6 * low, 1e6 * high) for low, high in pairs]
