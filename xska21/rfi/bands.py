@@ -15,7 +15,7 @@ from xska21.core.units import checked_frequency
 from xska21.rfi.method import METHODS
 
 #: The bands of each transmitter, in MHz.
-TRANSMITTERS = {
+TRANSMITTERS: dict[str, list[tuple[float, float]]] = {
     "fm": [(87.5, 108)],
     "orbcomm": [(137, 138)],
     "gsm": [(900, 915), (925, 960)],
