@@ -9,8 +9,8 @@ _AT_ONCE = 4
 
 
 def fold(merge: Callable[..., Any], parts: Iterable[Solution]) -> Solution:
-    """``merge(*parts)`` in a tree that depends only on their order, and so always rounds alike."""
-    level = list(parts)
-    while len(level) > 1:
-        level = [solve(merge, *level[i : i + _AT_ONCE]) for i in range(0, len(level), _AT_ONCE)]
-    return level[0]
+    """``merge(*parts)`` as a running total, in their order, so that it always rounds alike."""
+    total, *rest = parts
+    for start in range(0, len(rest), _AT_ONCE):
+        total = solve(merge, total, *rest[start : start + _AT_ONCE])
+    return total

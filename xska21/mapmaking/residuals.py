@@ -14,11 +14,13 @@ from xska21.numerics.random import stream
 #: A difference counts if it is so many times its uncertainty.
 SIGNIFICANT = 4.0
 
-_ROUNDS, _SETTLED, _TOLERANCE, _STEPS = 6, 0.6, 0.1, 40
+_ROUNDS, _SETTLED, _TOLERANCE, _STEPS = 6, 0.7, 0.1, 40
 # If a map leaves less of the noise than this, what it leaves says too little.
 _LEAST_KEPT = 0.03
 # One pointing model is better if it leaves this share of what the other does, in so many octaves.
 _BETTER, _QUICK_OCTAVES = 0.9, 3
+# The last few octaves have too few pairs to settle.
+_SLOW_OCTAVES = 3
 
 
 class Meter:
@@ -52,21 +54,19 @@ class Trial:
         """(octave, kind): the share of ``total`` that is not sky, or zero if it cannot be told.
 
         With it comes 1 for each kind that slopes fit better than level pixels, and -1 if worse.
-        The first map is binned, and each later one has the noise that the last one showed. A
-        map's own errors only add to what it leaves, so the least that any leaves is the best.
+        The first map is binned, and each later one has the noise that the last one showed.
         """
-        raw, left = self.meter.of(self.series, self.modes), np.inf
-        share, white, drifts = 0.0, nonzero(total.variance[0]), Drifts.none(self.modes + 1)
-        for number in range(_ROUNDS):
-            left = np.minimum(left, self._noise(white, drifts))
-            least, before = left.min(axis=0) / nonzero(raw.variance), share
-            share = np.where(least * (1 + SIGNIFICANT * raw.uncertainty) < 1, least, 1.0)
-            # Where nothing can be told, a kind that showed little sky is taken to have none.
-            share = np.where(np.isinf(least), share.min(axis=0) > 0.5, share)
-            if number and (share >= _SETTLED * before).all():
+        raw, share = self.meter.of(self.series, self.modes), np.zeros(total.pairs.shape)
+        white, drifts = nonzero(total.variance[0]), Drifts.none(self.modes + 1)
+        for _ in range(_ROUNDS):
+            left = self._noise(white, drifts)
+            slopes_fit = _slopes_fit(left)
+            share, before = _share(np.where(slopes_fit > 0, left[1], left[0]), raw), share
+            settled = np.minimum(share, before) >= _SETTLED * np.maximum(share, before)
+            if settled[: -_SLOW_OCTAVES].all() and before.any():
                 break
             white, drifts = total.times(share).fit(self.meter.interval)
-        return share, _slopes_fit(left)
+        return share, slopes_fit
 
     def _noise(self, white: np.ndarray, drifts: Drifts) -> np.ndarray:
         """What level and sloped maps leave of the data, over the share left of mock noise."""
@@ -78,7 +78,9 @@ class Trial:
             np.tile(white[kinds], 3),
         )
         all_three = [each.beside(each, mock) for each, mock in zip(self.series, mocks, strict=True)]
-        left = self._less_sky(all_three, whites, screen)
+        # From a binned start, a map that stops early leaves noise in its large scales, not sky.
+        left = self._less_sky(all_three, whites, replace(screen, drifts=Drifts.none(len(whites))))
+        left = self._less_sky(left, whites, screen) if len(drifts.rates) else left
         *data, mock = (self.meter.of([s[third == n] for s in left], self.modes) for n in range(3))
         kept = mock.variance / nonzero(self.meter.of(mocks, self.modes).variance)
         return np.where(kept > _LEAST_KEPT, [d.variance for d in data] / nonzero(kept), np.inf)
@@ -92,6 +94,15 @@ class Trial:
 def _mock(series: Series, white: np.ndarray, drifts: Drifts, number: int) -> Series:
     noise = Sampling.of(series, white).mock(drifts, stream(0, "mock", number))[1]
     return replace(series, values=noise)
+
+
+def _share(noise: np.ndarray, raw: Octaves) -> np.ndarray:
+    """One throughout for a kind in which no octave shows sky."""
+    # The variance of drifts never falls with the octave, though a few pairs may by chance.
+    told = np.isfinite(noise)
+    share = np.maximum.accumulate(np.where(told, noise, 0), axis=0) / nonzero(raw.variance)
+    has_sky = (told & (share < np.exp(-SIGNIFICANT * raw.uncertainty))).any(axis=0)
+    return np.where(has_sky, share.clip(max=1) * told, 1.0)
 
 
 def _slopes_fit(left: np.ndarray) -> np.ndarray:
