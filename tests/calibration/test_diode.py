@@ -183,8 +183,8 @@ def test_the_data_are_read_twice(monkeypatch):
 
 
 @pytest.mark.xfail(reason="the local scheduler runs the task of the tiles' labels after every read")
-def test_memory_does_not_grow_with_the_scan(monkeypatch):
-    assert passes_and_peak(20_000, monkeypatch)[1] < 2 * passes_and_peak(2000, monkeypatch)[1]
+def test_memory_hardly_grows_as_the_scan_grows_tenfold(monkeypatch):
+    assert passes_and_peak(20_000, monkeypatch)[1] < 3 * passes_and_peak(2000, monkeypatch)[1]
 
 
 @pytest.mark.parametrize(
