@@ -15,7 +15,9 @@ NOISE = 2e6**-0.5
 
 @cache
 def sky_model(preset, **options):
-    return xs.simulate.survey(preset, noise=False, **options)[["SKY"]].compute()
+    model = xs.simulate.survey(preset, noise=False, **options)[["SKY"]]
+    # The contract first asks for it where the default scheduler refuses to compute.
+    return model.compute(scheduler="synchronous")
 
 
 def options_for(name, scan):
