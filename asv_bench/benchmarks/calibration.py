@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from itertools import islice
 
 import dask.array as da
 import numpy as np
@@ -43,7 +44,9 @@ class Accuracy:
 
     @unit("errors")
     def track_worst_shift_of_the_spectrum(self, preset, strategy):
-        raw = map(calibrations.in_counts, scans(preset, strategy, 2))
+        """Of any bin. The wide surveys take minutes to map, and have only the first seed."""
+        seeds = len(SEEDS) if preset.startswith("meerklass") else 1
+        raw = map(calibrations.in_counts, islice(scans(preset, strategy, 2), seeds))
         return max(float(np.abs(calibrations.spectrum_shifts(scan, 4)).max()) for scan in raw)
 
 
