@@ -5,17 +5,9 @@ from typing import Any
 
 import xarray as xr
 
-from xska21.core.errors import InputError
-from xska21.core.model import (
-    CUBES,
-    WATERFALLS,
-    ascending,
-    in_order_of,
-    kind_of,
-    layout_of,
-)
+from xska21.core.model import CUBES, WATERFALLS, ascending, in_order_of, kind_of, layout_of
 from xska21.core.verb import verb
-from xska21.rfi.method import METHODS, Flagger, suited
+from xska21.rfi.method import METHODS, Flagger
 
 _DEFAULTS = {"scan": "combined", "visibilities": "sumthreshold"}
 
@@ -41,10 +33,7 @@ def flag(
         Options of the named method, such as ``threshold``.
     """
     method = _DEFAULTS.get(str(kind_of(data)), "outliers") if method is None else method
-    if isinstance(method, list | tuple) and (options or not method):
-        raise InputError("a list needs one method or more, each holding its own options")
-    steps: Any = method if isinstance(method, list | tuple) else [method]
-    for step in [suited(METHODS.resolve(step, options), data) for step in steps]:
+    for step in METHODS.chain(method, options, data):
         data = _flagged(data, step)
     return data
 

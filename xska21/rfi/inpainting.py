@@ -6,7 +6,7 @@ import xarray as xr
 
 from xska21.core.model import CUBES, WATERFALLS, ascending, good_values, in_order_of, layout_of
 from xska21.core.verb import verb
-from xska21.rfi.method import INPAINTERS, Inpainter, suited
+from xska21.rfi.method import INPAINTERS, Inpainter
 
 
 @verb(*CUBES, *WATERFALLS)
@@ -29,7 +29,7 @@ def inpaint(data: xr.Dataset, /, method: str | Inpainter = "dpss", **options: An
         at the edges of the band, and in gaps too wide to fill. Together they are all that was.
     """
     main = data[layout_of(data)[0]]
-    found = suited(INPAINTERS.resolve(method, options), data).inpaint(ascending(data))
+    found = INPAINTERS.suited(method, options, data).inpaint(ascending(data))
     names = [name for name in (main.name, "WEIGHT", "INPAINTED") if name in found]
     new = in_order_of(found[names], data).transpose(*main.dims, ...).variables
     filled = new["INPAINTED"]

@@ -1,14 +1,11 @@
 """What a flagging or an inpainting method must provide."""
 
-from typing import Annotated, Protocol, TypeAlias, TypeVar, runtime_checkable
+from typing import Annotated, Protocol, TypeAlias, runtime_checkable
 
 import xarray as xr
 
-from xska21.core.model import checked, kind_of
 from xska21.core.options import Number
 from xska21.core.registry import Registry
-
-Method = TypeVar("Method")
 
 #: In standard deviations.
 Threshold: TypeAlias = Annotated[float, Number(above=1)]
@@ -38,11 +35,3 @@ class Inpainter(Protocol):
 METHODS: Registry[Flagger] = Registry("flag", Flagger)
 #: Those that `inpaint` does.
 INPAINTERS: Registry[Inpainter] = Registry("inpaint", Inpainter)
-
-
-def suited(method: Method, data: xr.Dataset) -> Method:
-    """``method``, unless it lists its ``kinds`` and ``data`` is of another."""
-    kinds = getattr(method, "kinds", ())
-    if kinds and kind_of(data) not in kinds:
-        checked(data, type(method).__name__, kinds)
-    return method
