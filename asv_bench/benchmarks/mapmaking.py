@@ -3,7 +3,6 @@
 import time
 import tracemalloc
 
-import dask.array as da
 import numpy as np
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
@@ -39,7 +38,9 @@ class AgainstExact:
     def setup(self, noise, sky):
         gls = {"slopes": False} if "level" in sky else {}
         options = {"channels": 48, "compared": 8} | (FOREGROUNDS if "no" in sky else {})
-        found = [mappings.against_exact(NOISES[noise], gls, seed=n, **options) for n in (11, 12, 13)]
+        found = [
+            mappings.against_exact(NOISES[noise], gls, seed=n, **options) for n in (11, 12, 13)
+        ]
         self.errors = {name: np.mean([each[name] for each in found]) for name in found[0]}
 
     @unit("ratio")
@@ -140,7 +141,9 @@ def peer_maps(scan, sky, flicker):
         maps = np.full((scan.sizes["frequency"], sky.SKY[0].size), np.nan)
         for row, values in zip(maps, scan.SPECTRUM.values[:, 0].T, strict=True):
             data = [values[run] - values[run].mean() for run in runs]
-            row[seen] = peer(TOD_group=data, noise_inv_cov_group=inverses, noise_model="additive")[0]
+            row[seen] = peer(TOD_group=data, noise_inv_cov_group=inverses, noise_model="additive")[
+                0
+            ]
         return maps.reshape(-1, *sky.SKY.shape[1:])
 
     return call
@@ -173,10 +176,11 @@ class Limtod:
 
 
 def survey_scan(dishes, passes):
-    """Simulated 1/f noise and sky, with 3% of the values flagged."""
-    scan = xs.simulate.scan(n_dishes=dishes, passes=passes, systematics=False, flicker=True)
-    chance = da.random.default_rng(0).random(scan.SPECTRUM.shape, chunks=scan.SPECTRUM.chunks)
-    return measured(scan).assign(FLAG=(scan.SPECTRUM.dims, chance < 0.03))
+    """Simulated sky and 1/f noise, with its interference flagged."""
+    scan = xs.simulate.scan(
+        n_dishes=dishes, passes=passes, systematics=False, flicker=True, rfi=True
+    )
+    return measured(scan.assign(FLAG=scan.RFI_MASK))
 
 
 class Speed:
