@@ -2,6 +2,7 @@
 
 import time
 import tracemalloc
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from asv_runner.benchmarks.mark import SkipNotImplemented
@@ -150,7 +151,7 @@ def peer_maps(scan, sky, flicker):
 
 
 class Limtod:
-    """One dish and two passes, with level pixels in both. Ours measures the noise and its weights."""
+    """One dish and two passes, with level pixels in both. Ours is not told the noise."""
 
     params = (["small", "meerklass-l"], [1, 16])
     param_names = ("field", "channels")
@@ -201,7 +202,7 @@ class Speed:
 
 
 class Memory:
-    """Simulated and mapped in one graph, on one thread."""
+    """Of a scan that is read from a zarr store, on one thread."""
 
     params = ([(4, 2), (40, 2), (4, 20)],)
     param_names = ("dishes and passes",)
@@ -209,10 +210,10 @@ class Memory:
 
     @unit("bytes")
     def track_peak(self, size):
-        cube = survey_scan(*size).ska.make_map(pixel_size=0.3)
-        tracemalloc.start()
-        with threads(1):
+        with TemporaryDirectory() as folder, threads(1):
+            cube = xs.open(survey_scan(*size).ska.save(f"{folder}/scan.zarr")).ska.make_map()
+            tracemalloc.start()
             cube.compute()
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
+            peak = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
         return peak

@@ -81,8 +81,19 @@ def spoil(scan, how):
 
 @pytest.mark.parametrize(
     "how",
-    ["unsorted", "dates", "own pointing", "diode", "no weights", "lone samples"]
-    + ["zeros", "infinities", "blank dish", "dead dish", "stuck channel"],
+    [
+        "unsorted",
+        "dates",
+        "own pointing",
+        "diode",
+        "no weights",
+        "lone samples",
+        "zeros",
+        "infinities",
+        "blank dish",
+        "dead dish",
+        "stuck channel",
+    ],
 )
 def test_awkward_scans_are_ordinary(how):
     scan, sky = toy()

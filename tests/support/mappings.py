@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.linalg
 import scipy.sparse
-import xarray as xr
 
 import xska21 as xs
 from xska21.core.model import measured
@@ -172,7 +171,7 @@ def toy(channels=3, dishes=2, seed=0, noise=0.01, count=240, uneven=False):
 
 
 def leakage(seed=0, noise=1e-3, **options):
-    """After cleaning, over the HI's rms: what flags add to the default map, and to one without modes.
+    """After cleaning, over the HI's rms: what flags add to the map, with and without modes.
 
     The reference is the same sky binned with no flags, offsets or noise. The noise is scaled down.
     """

@@ -90,7 +90,7 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Maps:
-    """(pixel, column) maps on the ascending ``pixels``; and their white noise's inverse variance."""
+    """(pixel, column) maps on the ascending ``pixels``; ``hits`` sums the weights in each."""
 
     pixels: np.ndarray
     hits: np.ndarray

@@ -54,7 +54,7 @@ def make_map(
     mapper = METHODS.resolve(method, options)
     if (kind := kind_of(data)) not in mapper.kinds:
         raise InputError(f"{type(mapper).__name__} cannot map a {NOUNS[kind or 'scan']}")
-    scan = in_order(with_labels(data, splits))
+    scan = ascending(with_labels(data, splits))
     pixels = pixels_for(scan, like, pixel_size, nside)
     number, names = split_numbers(scan, splits, n_splits)
     cube = mapper.make(scan.assign_coords(split_number=number), pixels)
@@ -66,11 +66,3 @@ def make_map(
     }
     cube = cube.assign_coords(pixels.coords.variables).assign_coords(kept)
     return in_order_of(cube, data).assign_attrs(pixels.attrs)
-
-
-def in_order(scan: xr.Dataset) -> xr.Dataset:
-    """``scan`` with its times, frequencies and the names of its dishes ascending."""
-    names = scan.indexes.get("antenna_name")
-    if names is not None and not names.is_monotonic_increasing:
-        scan = scan.isel(antenna_name=names.argsort())
-    return ascending(scan)

@@ -81,7 +81,7 @@ class Bin(ScanMapper):
 @METHODS.register("destripe")
 @dataclass(frozen=True, kw_only=True)
 class Destripe(ScanMapper):
-    """The weighted mean, with a free offset fitted for each ``baseline`` of about so many seconds."""
+    """The weighted mean, with a free offset for each ``baseline`` of about so many seconds."""
 
     baseline: Seconds = 100.0
 

@@ -37,7 +37,7 @@ class Modes:
     def of(cls, changes: Block, most: int) -> Self:
         """The modes that stand out in differences between spectra; then polynomials."""
         channels, count = changes.values.shape
-        live = np.count_nonzero(changes.weight.any(axis=1))
+        live = int(np.count_nonzero(changes.weight.any(axis=1)))
         most = min(most, min(live, count) // _CHANNELS_PER_MODE)
         if not most:
             return cls(np.zeros((channels, 0)), np.zeros(0))

@@ -11,12 +11,12 @@ from xska21.core.block import Block
 from xska21.core.errors import InputError
 from xska21.core.folding import fold
 from xska21.core.graph import Solution, part_of, solve
+from xska21.core.model import ascending
 from xska21.core.timing import sampling_interval, seconds_of, stretches
 from xska21.core.units import label, unit_of, whole_number
 from xska21.core.verb import verb
 from xska21.core.waterfalls import Tile, Tiling, reduce_tiles
 from xska21.mapmaking.fitting import Spectrum, fit_flicker
-from xska21.mapmaking.mapping import in_order
 from xska21.mapmaking.periodogram import FEWEST_CYCLES, Bins, Sums
 from xska21.mapmaking.pointing import diode_on, directions_of, pixels_for
 from xska21.mapmaking.series import LABELS, Series, nonzero, on_host
@@ -71,18 +71,17 @@ def fit_noise(
     fit = solve(fit_flicker, found.spectrum, found.bins)
     units = {"knee": u.Hz, "alpha": u.one, "beta": u.one, "white": found.unit}
     units |= {f"{name}_error": unit for name, unit in units.items()} | {"reduced_chi2": u.one}
-    return found.labelled().assign(
-        **{name: found.variable(fit, name, 0, unit) for name, unit in units.items()},
-        model=found.variable(fit, "model", 1, found.unit),
-        converged=found.variable(fit, "converged", 0, u.one, bool),
-    )
+    variables = {name: found.variable(fit, name, 0, unit) for name, unit in units.items()}
+    variables["model"] = found.variable(fit, "model", 1, found.unit)
+    variables["converged"] = found.variable(fit, "converged", 0, u.one, bool)
+    return found.labelled().assign(variables)
 
 
 class _Measurement:
     """The pass over the tiles, and the labels of its result."""
 
     def __init__(self, data: xr.Dataset, remove_sky: Removal, count: int, pixel_size: Any) -> None:
-        self.scan = scan = in_order(data)
+        self.scan = scan = ascending(data)
         self.removal, self.unit = _removal(scan, remove_sky), unit_of(scan.SPECTRUM) ** 2 / u.Hz
         times = int(np.clip(_TILE_VALUES // scan.frequency.size, _FEWEST_TIMES, _MOST_TIMES))
         tiling = Tiling.of(scan, stretches(scan), times=times, rows=1 + (self.removal == "dishes"))

@@ -20,6 +20,7 @@ from xska21.mapmaking.pointing import with_pixels
 from xska21.mapmaking.sample import Sample
 from xska21.mapmaking.series import LABELS, Series
 from xska21.mapmaking.solving import Plan, equations_of
+from xska21.mapmaking.splitting import dish_ranks
 from xska21.numerics.random import stream
 
 #: From the sample, the pixels in use, the seconds in a sample and the beam's width in radians.
@@ -29,6 +30,7 @@ _Parts: TypeAlias = dict[tuple[int, int], Any]
 
 _TILE_VALUES, _FEWEST_TIMES, _MOST_TIMES = 2**22, 1024, 16384
 _SLAB_CHANNELS = 32
+_LABELS = (*LABELS, "dish_rank")
 
 
 class Passes:
@@ -39,15 +41,17 @@ class Passes:
     ) -> None:
         """If it ``weighs``, data that have no weights get them from their scatter."""
         read = partial(_series, weighs and "WEIGHT" not in data)
-        self.scan, self.places, centres = scan, _, _ = with_pixels(data, pixels)
+        self.scan, self.places, centres = scan, _, _ = with_pixels(
+            data.assign_coords(dish_rank=dish_ranks(data)), pixels
+        )
         channels, spectra = scan.sizes["frequency"], scan.SPECTRUM.size // scan.sizes["frequency"]
         self.slabs = shares(channels, math.ceil(channels / _SLAB_CHANNELS))
         times = int(np.clip(_TILE_VALUES // channels, _FEWEST_TIMES, _MOST_TIMES))
         tiles = partial(reduce_tiles, scan, Tiling.of(scan, stretches(scan), times=times))
-        sample = fold(Sample.merge, tiles(partial(_sample, read, spectra), labels=LABELS).values())
+        sample = fold(Sample.merge, tiles(partial(_sample, read, spectra), labels=_LABELS).values())
         beam = float(np.radians(np.min(scan.coords.get("beam_fwhm", 0.0))))
         self.plan = solve(planner, sample, centres, sampling_interval(seconds_of(scan)) or 1, beam)
-        parts = tiles(partial(_equations, read, self.slabs), self.plan, labels=LABELS)
+        parts = tiles(partial(_equations, read, self.slabs), self.plan, labels=_LABELS)
         self._total = fold(_add, parts.values())
 
     def solved(
@@ -66,13 +70,17 @@ class Passes:
         return in_parallel(one, range(len(self.slabs)))
 
 
+def _place(tile: Tile) -> tuple[int, int]:
+    return tile.index[0], tile.labels["dish_rank"].item()
+
+
 def _series(weighs: bool, block: Block, tile: Tile, split: int | None = None) -> Series:
     series = Series.of(block, tile, split)
     return series.weighed() if weighs else series
 
 
 def _sample(read: Callable[..., Series], spectra: int, block: Block, tile: Tile) -> Sample:
-    return Sample.of(read(block, tile), tile.index, len(block.values) / spectra)
+    return Sample.of(read(block, tile), _place(tile), len(block.values) / spectra)
 
 
 def _equations(
@@ -86,7 +94,7 @@ def _equations(
             several = np.count_nonzero(series.weight, axis=0) > 1
             series = replace(series, weight=series.weight * several).centred()
         if series.weight.any():
-            parts = equations_of(series, plan, slabs, stream(0, "noise", *tile.index, split))
+            parts = equations_of(series, plan, slabs, stream(0, "noise", *_place(tile), split))
             found |= {(split, number): part for number, part in enumerate(parts)}
     return found
 

@@ -50,7 +50,9 @@ class Sums:
     @classmethod
     def sum(cls, *parts: Self) -> Self:
         """Of all the series together."""
-        return cls(*map(sum, zip(*(vars(part).values() for part in parts), strict=True)))
+        return cls(
+            *(np.sum([vars(part)[name] for part in parts], axis=0) for name in vars(parts[0]))
+        )
 
 
 @dataclass(frozen=True)
@@ -177,7 +179,7 @@ class Bins:
 
 
 def _whitened(values: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-    """Less the share of each value that the next one remembers, or gaps would scatter the drifts."""
+    """Less the share of each value that the next remembers, or gaps would scatter the drifts."""
     values = values - np.sum(values * mask, axis=0) / nonzero(mask.sum(axis=0))
     both = np.minimum(mask[1:], mask[:-1])
     later, earlier = values[1:] * both, values[:-1] * both

@@ -76,7 +76,7 @@ def _pixel_size(scan: xr.Dataset, directions: np.ndarray) -> float:
 
 
 def with_pixels(scan: xr.Dataset, pixels: xr.Dataset) -> tuple[xr.Dataset, np.ndarray, Centres]:
-    """``scan`` with each sample's ``pixel`` and offsets in it; the pixels in use, and their centres.
+    """``scan`` with each sample's ``pixel`` and offsets; the pixels in use, and their centres.
 
     ``pixel`` counts those in use. It is -1 off the grid, and where the diode is in the data.
     """
@@ -91,9 +91,9 @@ def with_pixels(scan: xr.Dataset, pixels: xr.Dataset) -> tuple[xr.Dataset, np.nd
     centres = Centres(grid.directions[places], grid.spacing)
     pixel, offsets = np.full(used.shape, -1, np.int32), np.zeros((2, *used.shape), np.float32)
     pixel[used], offsets[:, used] = number, centres.offsets(number, directions[inside])
-    pixel, u, v = (_along_scan(array) for array in (pixel, *offsets))
-    pixel = (pixel + 1) * ~diode_on(scan) - 1
-    return scan.assign_coords(pixel=pixel, offset_u=u, offset_v=v), places, centres
+    index, u, v = (_along_scan(array) for array in (pixel, *offsets))
+    index = (index + 1) * ~diode_on(scan) - 1
+    return scan.assign_coords(pixel=index, offset_u=u, offset_v=v), places, centres
 
 
 def in_every_split(scan: xr.Dataset) -> np.ndarray:
@@ -101,7 +101,7 @@ def in_every_split(scan: xr.Dataset) -> np.ndarray:
     pixel, number = (each.values for each in xr.broadcast(scan.pixel, scan.split_number))
     seen = np.zeros((number.max() + 2, pixel.max() + 2), bool)
     seen[number, pixel] = True
-    return seen[:-1, :-1].all(axis=0)
+    return np.asarray(seen[:-1, :-1].all(axis=0))
 
 
 def _along_scan(array: np.ndarray) -> xr.Variable:

@@ -63,7 +63,7 @@ class Trial:
             slopes_fit = _slopes_fit(left)
             share, before = _share(np.where(slopes_fit > 0, left[1], left[0]), raw), share
             settled = np.minimum(share, before) >= _SETTLED * np.maximum(share, before)
-            if settled[: -_SLOW_OCTAVES].all() and before.any():
+            if settled[:-_SLOW_OCTAVES].all() and before.any():
                 break
             white, drifts = total.times(share).fit(self.meter.interval)
         return share, slopes_fit

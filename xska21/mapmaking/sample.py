@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 
-from xska21.core.waterfalls import Index
 from xska21.mapmaking.series import Series, nonzero
 from xska21.numerics.random import stream
 
@@ -23,8 +22,8 @@ class Sample:
     series: dict[tuple[int, ...], Series]
 
     @classmethod
-    def of(cls, series: Series, index: Index, share: float) -> Self:
-        """Of one series, which is about that ``share`` of the scan."""
+    def of(cls, series: Series, index: tuple[int, int], share: float) -> Self:
+        """Of the series at that ``index`` of time and dish, about that ``share`` of the scan."""
         rng, times = stream(0, "changes", *index), len(series.values)
         # Twice its share, in case others have none to give.
         count = min(times // 2, int(np.ceil(2 * share * _change_count(series.values))))
@@ -34,7 +33,7 @@ class Sample:
         changes = (series.values[first] - series.values[second]) * (weight > 0)
         # The fullest come first; then two dishes in each stretch, which see the same sky.
         fullness = -int(np.count_nonzero(series.weight)).bit_length() // 2
-        rank = (fullness, index[1] // 2, *index)
+        rank: tuple[int, ...] = (fullness, index[1] // 2, *index)
         whole = {rank: series.centred().astype(np.float32)} if times else {}
         return cls(rng.random(count), changes, weight, whole)
 
@@ -47,7 +46,7 @@ class Sample:
         weight = np.concatenate([part.weight for part in parts])[best]
         series = sorted(item for part in parts for item in part.series.items())
         fitting = np.sum(np.cumsum([each.values.size for _, each in series]) <= _SAMPLE_VALUES)
-        kept = series[: np.clip(fitting, _FEWEST_SERIES, _MOST_SERIES)]
+        kept = series[: int(np.clip(fitting, _FEWEST_SERIES, _MOST_SERIES))]
         return cls(ranks[best], changes, weight, dict(kept))
 
 

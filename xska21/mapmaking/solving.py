@@ -123,7 +123,7 @@ def solve_common(common: Common | None, plan: Plan) -> Shared | None:
 def _patches(equations: Equations, screen: Filter) -> int:
     if screen.baseline is None:
         return 1
-    visited = []
+    visited: list[np.ndarray] = []
     for path in (sampling.path for sampling in equations.samplings):
         starts = 1 + np.flatnonzero(np.diff(screen.baselines(path.seconds)))
         visited += map(np.unique, np.split(path.pixel, starts))

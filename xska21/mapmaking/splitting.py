@@ -49,10 +49,15 @@ def split_numbers(
     if parts < count:
         raise InputError(f"{count} splits need as many {noun}, and the scan has {parts}")
     if splits == "dish":
-        return xr.Variable("antenna_name", np.arange(parts) % count), np.arange(count)
+        return dish_ranks(scan) % count, np.arange(count)
     # Neighbouring stretches stay together, because they are the ones that cross each other.
     number = np.repeat(np.arange(parts) * count // parts, [run.stop - run.start for run in runs])
     return xr.Variable("time", number), np.arange(count)
+
+
+def dish_ranks(scan: xr.Dataset) -> xr.Variable:
+    """The place of each dish among the sorted names, which their order does not change."""
+    return xr.Variable("antenna_name", scan.antenna_name.values.argsort().argsort())
 
 
 def _labelled(labels: xr.DataArray) -> tuple[xr.Variable, np.ndarray]:
