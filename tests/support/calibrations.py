@@ -15,7 +15,9 @@ NOISE = 2e6**-0.5
 
 @cache
 def sky_model(preset, **options):
-    return xs.simulate.survey(preset, noise=False, **options)[["SKY"]].compute()
+    model = xs.simulate.survey(preset, noise=False, **options)[["SKY"]]
+    # The contract first asks for it where the default scheduler refuses to compute.
+    return model.compute(scheduler="synchronous")
 
 
 def options_for(name, scan):
@@ -75,11 +77,16 @@ def gain_errors(calibrated):
     return (calibrated.gain / calibrated.GAIN - 1).values[~calibrated.FLAG.values]
 
 
-def spectrum_shifts(scan, n_modes, **options):
-    """How far the cleaned cross-spectrum moves from that with the true gains, over its error."""
-    cubes = (
-        scan.ska.calibrate(**each).ska.make_map(splits="dish")
-        for each in ({"gains": scan.GAIN}, options)
+def spectrum_shifts(scan, n_modes):
+    """How far the cleaned cross-spectrum moves from that with the true gains, over its error.
+
+    Both have the same flags. ``reference`` is the true gains' own power over its error.
+    """
+    solved = scan.ska.calibrate()
+    given = scan.assign(FLAG=solved.FLAG).ska.calibrate(gains=scan.GAIN)
+    true, found = (
+        each.ska.make_map(splits="dish").ska.clean(n_modes=n_modes).ska.pspec(cross="split", bins=8)
+        for each in (given, solved)
     )
-    true, found = (c.ska.clean(n_modes=n_modes).ska.pspec(cross="split", bins=8) for c in cubes)
-    return ((found.power - true.power) / true.error).assign_coords(modes=true.mode_count)
+    shifts = (found.power - true.power) / true.error
+    return shifts.assign_coords(reference=true.power / true.error)

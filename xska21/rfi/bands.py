@@ -1,5 +1,6 @@
 """Flagging the bands of known transmitters."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
@@ -14,7 +15,7 @@ from xska21.core.units import checked_frequency
 from xska21.rfi.method import METHODS
 
 #: The bands of each transmitter, in MHz.
-TRANSMITTERS = {
+TRANSMITTERS: dict[str, list[tuple[float, float]]] = {
     "fm": [(87.5, 108)],
     "orbcomm": [(137, 138)],
     "gsm": [(900, 915), (925, 960)],
@@ -28,10 +29,11 @@ TRANSMITTERS = {
 
 def _limits(bands: Any, name: str) -> tuple[tuple[float, float], ...]:
     """The lowest and highest frequency of each band, in Hz."""
-    if not isinstance(bands, str | list | tuple) or not len(bands):
+    given: Any = [bands] if isinstance(bands, str) else bands
+    if not (isinstance(given, Sequence) and given):
         raise InputError(f"{name} must be a list of transmitters' names or of (low, high) pairs")
     found = []
-    for band in [bands] if isinstance(bands, str) else bands:
+    for band in given:
         if isinstance(band, str):
             pairs = by_name(band, TRANSMITTERS, "transmitter")
             found += [(1e6 * low, 1e6 * high) for low, high in pairs]
