@@ -87,6 +87,11 @@ def test_noise_alone_never_changes_the_shape_of_the_bandpass():
     np.testing.assert_allclose(gain / gain[0], np.outer(gain[:, 5] / gain[0, 5], HERTZ * 0 + 1))
 
 
+def test_a_tilt_that_changes_with_time_is_followed():
+    tilt = 0.02 * np.outer(np.linspace(-1, 1, len(TIME)), np.linspace(-1, 1, len(HERTZ)))
+    assert worst(plain_scan(BANDPASS * (1 + tilt)).ska.calibrate()) < 0.003
+
+
 def test_standing_waves_that_move_with_elevation_are_followed():
     elevation = 50 + 20 * np.sin(TIME / 37)
     phase = 2 * np.pi * HERTZ / 11e6 + 2 * np.sin(np.radians(elevation))[:, None]

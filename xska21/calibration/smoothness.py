@@ -13,6 +13,8 @@ _MOST_INTERVALS = 512
 _ROUNDS, _WINDOW = 3, 7
 # The chance that noise alone passes for a ripple, and how many modes a ripple spills into.
 _FALSE_ALARM, _SPILL = 0.01, 2
+# Small changes in the longest waves are mostly 1/f noise, which map-making sees far better.
+_LONG_WAVES, _LEAST_RMS = 4, 5e-4
 
 
 def smooth_spectrum(values: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -75,6 +77,7 @@ def significant(spectra: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """Only the waves along the band that stand clear of the rms ``noise`` of each."""
     waves = dct(spectra, norm="ortho")
     found = np.abs(waves) > noise * np.sqrt(2 * np.log(waves.size / _FALSE_ALARM))
+    found[:, :_LONG_WAVES] &= np.abs(waves[:, :_LONG_WAVES]) > _LEAST_RMS * np.sqrt(len(noise))
     return idct(waves * binary_dilation(found, np.ones((1, 2 * _SPILL + 1))), norm="ortho")
 
 
