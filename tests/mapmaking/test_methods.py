@@ -116,12 +116,17 @@ def test_weights_are_honest_even_if_those_of_the_scan_are_not(method):
 
 
 def test_shared_noise_is_the_rest_of_the_error():
-    flicker = {"knee": 0.1, "alpha": 1, "beta": 0.25}
-    scan, sky = mappings.simulated(flicker=flicker, n_dishes=2, **NARROW, **FOREGROUNDS)
-    cube = scan.ska.make_map(like=sky)
-    own = float((1 / cube.WEIGHT.where(cube.WEIGHT > 0)).mean())
-    assert float(cube.SKY.var()) > 1.5 * own
-    assert float(cube.SKY.var()) == pytest.approx(own + float(cube.shared_noise) ** 2, rel=0.25)
+    options = {"flicker": {"knee": 0.1, "alpha": 1, "beta": 0.25}, "n_dishes": 2} | NARROW
+    variances = []
+    # A few large scales hold this noise, so each survey and each draw of it has its own schedule.
+    for seed in range(5):
+        scan, sky = mappings.simulated(0, seed, schedule=seed, **options, **FOREGROUNDS)
+        cube = scan.ska.make_map(like=sky)
+        own = (1 / cube.WEIGHT.where(cube.WEIGHT > 0)).mean()
+        variances.append([cube.SKY.var(), own, cube.shared_noise**2])
+    total, own, shared = np.mean(variances, axis=0)
+    assert total > 1.5 * own
+    assert total == pytest.approx(own + shared, rel=0.25)
 
 
 def test_a_map_that_has_not_converged_says_so():

@@ -41,18 +41,24 @@ class Passes:
     ) -> None:
         """If it ``weighs``, data that have no weights get them from their scatter."""
         read = partial(_series, weighs and "WEIGHT" not in data)
-        self.scan, self.places, centres = scan, _, _ = with_pixels(
-            data.assign_coords(dish_rank=dish_ranks(data)), pixels
-        )
-        channels, spectra = scan.sizes["frequency"], scan.SPECTRUM.size // scan.sizes["frequency"]
+        ranked = data.assign_coords(dish_rank=dish_ranks(data))
+        self.scan, self.places, centres = with_pixels(ranked, pixels)
+        channels, seconds = data.sizes["frequency"], seconds_of(data)
         self.slabs = shares(channels, math.ceil(channels / _SLAB_CHANNELS))
         times = int(np.clip(_TILE_VALUES // channels, _FEWEST_TIMES, _MOST_TIMES))
-        tiles = partial(reduce_tiles, scan, Tiling.of(scan, stretches(scan), times=times))
-        sample = fold(Sample.merge, tiles(partial(_sample, read, spectra), labels=_LABELS).values())
-        beam = float(np.radians(np.min(scan.coords.get("beam_fwhm", 0.0))))
-        self.plan = solve(planner, sample, centres, sampling_interval(seconds_of(scan)) or 1, beam)
-        parts = tiles(partial(_equations, read, self.slabs), self.plan, labels=_LABELS)
-        self._total = fold(_add, parts.values())
+        self._tiling = Tiling.of(data, stretches(data), times=times)
+        sample = self._folded(partial(_sample, read, data.SPECTRUM.size // channels), Sample.merge)
+        beam = float(np.radians(np.min(data.coords.get("beam_fwhm", 0.0))))
+        self.plan = solve(planner, sample, centres, sampling_interval(seconds) or 1, beam)
+        self._total = self._folded(partial(_equations, read, self.slabs), _add, self.plan)
+
+    def _folded(
+        self, kernel: Callable[..., Any], merge: Callable[..., Any], *solutions: Solution
+    ) -> Solution:
+        """Each run of time has its own total, so that chunks that span several hold up none."""
+        parts = reduce_tiles(self.scan, self._tiling, kernel, *solutions, labels=_LABELS)
+        dishes, runs = self.scan.dish_rank.values.argsort().tolist(), range(len(self._tiling.times))
+        return fold(merge, [fold(merge, [parts[run, dish, 0] for dish in dishes]) for run in runs])
 
     def solved(
         self, split: int, of_common: Callable[..., Any], of_slab: Callable[..., Any]
