@@ -1,7 +1,6 @@
 """The "solve" of reduce, solve, apply: one call that runs at once or joins a dask graph."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import partial
 from itertools import product
 from operator import getitem
 from typing import Any, TypeAlias
@@ -54,8 +53,13 @@ def later(function: Callable[..., Any], *args: Any) -> Delayed:
 
 
 def shared(value: Any) -> Delayed:
-    """``value`` as one task's result, so that a graph holds it once."""
-    return later(partial(_first, value), None)
+    """``value`` under one key, so that a graph holds it once.
+
+    It is data and not a task: dask's local scheduler may leave a task with no inputs until last,
+    and meanwhile fill memory with the other inputs of everything that needs it.
+    """
+    name = solution_name(shared)
+    return Delayed(name, HighLevelGraph.from_collections(name, {name: DataNode(name, value)}))
 
 
 def made_once(array: da.Array) -> da.Array:

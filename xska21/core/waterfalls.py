@@ -196,7 +196,10 @@ class _Waterfalls:
         def arranged(values: xr.Variable) -> Array:
             array = values.set_dims(self.dims).data
             sizes = tuple(chunks[dim] if dim in values.dims else 1 for dim in self.dims)
-            return da.asarray(array).rechunk(sizes, method="tasks") if self.lazy else array
+            if isinstance(array, da.Array):
+                return array.rechunk(sizes, method="tasks")
+            # Cut at once, for the reason given in `shared`.
+            return da.from_array(array, sizes) if self.lazy else array
 
         names = main, "WEIGHT", "FLAG"
         self.arrays = [arranged(ds[name].variable) if name in ds else None for name in names]
