@@ -187,7 +187,6 @@ def test_the_data_are_read_twice(monkeypatch):
     assert passes_and_peak(1000, monkeypatch)[0] == 2
 
 
-@pytest.mark.xfail(reason="the local scheduler runs the task of the tiles' labels after every read")
 def test_memory_hardly_grows_as_the_scan_grows_tenfold(monkeypatch):
     assert passes_and_peak(20_000, monkeypatch)[1] < 3 * passes_and_peak(2000, monkeypatch)[1]
 

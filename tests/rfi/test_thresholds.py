@@ -214,3 +214,14 @@ def test_methods_run_in_turn():
 def test_faults_are_named(call, message, rng):
     with pytest.raises(xs.InputError, match=message):
         call(scan_of(rng.normal(size=(20, 16))))
+
+
+@pytest.mark.parametrize("channels", [np.r_[26:32], np.r_[0:3, 4:9, 11:14, 15:19]])
+def test_bright_lines_are_found_where_they_crowd_a_narrow_band(channels):
+    rng = np.random.default_rng(8)
+    sky = np.outer(np.sin(np.arange(900) / 7), np.linspace(0.3, 0.25, 32))
+    data = 20 + sky + 0.005 * rng.normal(size=sky.shape)
+    data[300:420, channels] += rng.uniform(0.5, 20, len(channels))
+    found = flags(scan_of(data))
+    assert found[300:420, channels].all()
+    assert found[:280].mean() < 0.002

@@ -21,12 +21,9 @@ from xska21.rfi.fitting import (
     usual_size,
     weights,
 )
-from xska21.rfi.robust import (
-    SIGMA_PER_MEDIAN,
-    median,
-    transposed,
-)
+from xska21.rfi.robust import SIGMA_PER_MEDIAN, median, transposed
 from xska21.rfi.splines import smoothed
+from xska21.rfi.terraces import terraces
 
 _ROUNDS = 3
 _LEAST_CONTRAST = 20
@@ -44,6 +41,8 @@ def score_powers(
     values, broad = _prepared(values, states, firing)
     floor = ROUNDING * np.abs(median(sampled(values)))[:, None]
     bandpass = _Bandpass(values, states)
+    broad |= terraces(values, floor, precision)
+    values[broad] = np.nan
     guess = calmed(values)
     flags = guess != values
     weight = weights(values, flags) * ~bandpass.lines[:, None]
