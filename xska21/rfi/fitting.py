@@ -55,9 +55,16 @@ def states_of(firing: np.ndarray) -> np.ndarray:
     return np.array([state for state in (~firing, firing) if state.any()])
 
 
-def levels(values: np.ndarray, states: np.ndarray) -> np.ndarray:
-    """(state, frequency): the median over some of the times in each state."""
-    return np.array([median(sampled(values, 2 * _SAMPLED - 1, state)) for state in states])
+def levels(values: np.ndarray, states: np.ndarray, *, steadied: bool = False) -> np.ndarray:
+    """(state, frequency): the median over some of the times in each state.
+
+    A line that is on for a while moves a median by a share of the sky's range. So the values
+    may first be ``steadied``, by taking out what the whole band does at each time.
+    """
+    samples = [sampled(values, 2 * _SAMPLED - 1, state) for state in states]
+    if steadied:
+        samples = [each - median((each - median(each)[:, None]).T) for each in samples]
+    return np.array([median(each) for each in samples])
 
 
 def calmed(values: np.ndarray, *, cliffs: bool = True) -> np.ndarray:

@@ -87,7 +87,7 @@ class _Bandpass:
 
     def __init__(self, values: np.ndarray, states: np.ndarray) -> None:
         self._values, self._states = values, states
-        found = levels(values, states)
+        found = levels(values, states, steadied=True)
         self._levels = np.nan_to_num([_without_lines(level) for level in found])
         #: The channels in which a transmitter seems to be on for most of the time.
         self.lines = self._levels[0] < found[0]

@@ -12,7 +12,7 @@ from xska21.rfi.robust import SIGMA_PER_MEDIAN, transposed
 
 # In standard deviations of the step between neighbours.
 _JUMP, _LEAST_HEIGHT = 4.0, 6.0
-_SLOPE_REACH = 3
+_SLOPE_REACH = 7
 # A spline copes with lines in less of the band than this.
 _CROWDED = 1 / 16
 
