@@ -198,7 +198,8 @@ def test_lazy_in_gives_lazy_out(call, grid):
 def test_chunks_change_nothing(call, grid, data):
     ds = sample(grid)
     chunks = {
-        dim: data.draw(st.integers(size // 4 or 1, size), label=dim) for dim, size in ds.sizes.items()
+        dim: data.draw(st.integers(size // 4 or 1, size), label=dim)
+        for dim, size in ds.sizes.items()
     }
     assert_same(CALLS[call](ds.chunk(chunks)).compute(), expected(call, grid))
 

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import xarray as xr
 
 import xska21 as xs
 from tests.support.waterfalls import FIELD, calibrated_scan
@@ -35,3 +36,11 @@ def test_options_that_do_not_suit_the_file_are_refused(command, raw, tmp_path):
     raw.ska.save(tmp_path / "scan.zarr")
     assert "--splits must be" in command("run", "scan.zarr", "-o", "out", "--splits", "nights")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_file_of_several_set_ups_is_described_and_one_must_be_picked(command, tmp_path):
+    scan = calibrated_scan()
+    tree = xr.DataTree.from_dict({"low": scan.isel(frequency=slice(9)), "high": scan})
+    tree.ska.save(tmp_path / "both.zarr")
+    assert command("info", "both.zarr").count("500 time") == 2
+    assert "pick one with --variable" in command("run", "both.zarr", "-o", "out")

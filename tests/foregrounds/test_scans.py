@@ -51,3 +51,10 @@ def test_the_modes_are_counted_through_flags_and_a_dead_dish_stays_missing():
 def test_what_cannot_be_done_is_refused_at_the_call(call, message):
     with pytest.raises(xs.InputError, match=message):
         call(calibrated_scan().chunk())
+
+
+def test_the_spectrum_of_a_cleaned_scan_admits_the_loss():
+    cleaned = calibrated_scan().ska.clean(n_modes=1).ska.make_map("bin").ska.clean(n_modes=1)
+    loss = cleaned.ska.transfer_function("radial", bins=2, n_mocks=1)
+    spectrum = cleaned.ska.pspec("radial", bins=2, transfer=loss)
+    assert spectrum.attrs["signal_loss"] == "partly corrected"

@@ -1,12 +1,12 @@
 """Small scans and visibilities, and every call that the contract makes on them."""
 
 from functools import cache
-from importlib import import_module
 
 import numpy as np
 import xarray as xr
 
 import xska21 as xs
+from tests.support.calibrations import options_for
 from xska21.core.model import measured
 
 FIELD = {"ra": (0, 5), "dec": (-32, -28), "channels": 32}
@@ -60,25 +60,17 @@ def suits(registry, name, kind):
     return kind in getattr(registry[name], "kinds", [kind])
 
 
-def _registry(module, name):
-    try:
-        return getattr(import_module(f"xska21.{module}"), name)
-    except (ImportError, AttributeError):
-        return ()
-
-
 def calibrated(ds, method):
-    options = import_module("tests.support.calibrations").options_for(method, raw_scan())
-    return ds.ska.calibrate(method, **options)
+    return ds.ska.calibrate(method, **options_for(method, raw_scan()))
 
 
 CALLS, CASES = {}, []
 for verb, registry, grids in (
     ("flag", xs.rfi.METHODS, ["scan", "visibilities"]),
-    ("inpaint", _registry("rfi", "INPAINTERS"), ["calibrated scan", "visibilities"]),
+    ("inpaint", xs.rfi.INPAINTERS, ["calibrated scan", "visibilities"]),
     ("clean", xs.foregrounds.METHODS, ["calibrated scan"]),
-    ("calibrate", _registry("calibration", "METHODS"), ["scan"]),
-    ("make_map", _registry("mapmaking", "METHODS"), ["calibrated scan"]),
+    ("calibrate", xs.calibration.METHODS, ["scan"]),
+    ("make_map", xs.mapmaking.METHODS, ["calibrated scan"]),
 ):
     for method in registry:
         call = calibrated if verb == "calibrate" else getattr(xs, verb)
@@ -88,3 +80,6 @@ for verb, registry, grids in (
             for grid in grids
             if suits(registry, method, grid.split()[-1])
         ]
+
+CALLS |= {"occupancy": xs.occupancy, "fit_noise": xs.fit_noise}
+CASES += [("occupancy", "visibilities"), ("fit_noise", "calibrated scan")]

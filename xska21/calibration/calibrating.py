@@ -14,7 +14,7 @@ from xska21.calibration.record import diode_temperature, holds_diode
 from xska21.calibration.sky import Sky
 from xska21.calibration.source import Source
 from xska21.core.errors import InputError
-from xska21.core.model import NOUNS, ascending, in_order_of, kind_of, layout_of
+from xska21.core.model import ascending, in_order_of, layout_of
 from xska21.core.verb import verb
 
 # The option that tells which method is meant, when none is named.
@@ -54,24 +54,12 @@ def calibrate(
         is the median over the band with the diode off.
     """
     if gains is None:
-        first, *rest = _resolved(method, options)
+        told = next((name for option, name in _TELLING.items() if option in options), "diode")
+        first, *rest = METHODS.chain(told if method is None else method, options, data)
         return functools.reduce(_calibrated, [*_after_diode(data, first), *rest], data)
     if options or method not in (None, "given"):
         raise InputError("gains= are applied as they are; give either them or a method")
     return _calibrated(data, Given(gains))
-
-
-def _resolved(method: Any, options: dict[str, Any]) -> list[Calibrator]:
-    if method is None:
-        method = next((name for option, name in _TELLING.items() if option in options), "diode")
-    if not isinstance(method, list | tuple):
-        return [METHODS.resolve(method, options)]
-    if options or not method:
-        raise InputError(
-            "a list needs one method or more, which hold their own options, as "
-            "['diode', xs.calibration.Sky(sky=model)]"
-        )
-    return [METHODS.resolve(each, {}) for each in method]
 
 
 def _after_diode(data: xr.Dataset, method: Calibrator) -> list[Calibrator]:
@@ -84,8 +72,6 @@ def _after_diode(data: xr.Dataset, method: Calibrator) -> list[Calibrator]:
 
 
 def _calibrated(data: xr.Dataset, method: Calibrator) -> xr.Dataset:
-    if (kind := kind_of(data)) not in method.kinds:
-        raise InputError(f"{type(method).__name__} cannot calibrate a {NOUNS[kind or 'scan']}")
     order = data[layout_of(data)[0]].dims
     found = in_order_of(method.calibrate(ascending(data)), data)
     found = found.transpose(*order, ..., missing_dims="ignore")

@@ -14,6 +14,7 @@ import xarray as xr
 from xska21.cli.cluster import workplace
 from xska21.cli.terminal import print_facts
 from xska21.core.errors import InputError
+from xska21.core.model import kind_of
 from xska21.core.units import parse_unit
 from xska21.instrument.beam import dish_fwhm
 from xska21.io.catalogues import catalogue
@@ -144,7 +145,7 @@ def read_signal(path: Path | None) -> Any:
 
 
 def run(
-    cube: xr.Dataset,
+    cube: xr.Dataset | xr.DataTree,
     output: Path,
     choices: Choices,
     scheduler: str | None,
@@ -153,6 +154,8 @@ def run(
     truth: xr.DataArray | None = None,
 ) -> None:
     """Analyse ``cube``, and say what was chosen and written."""
+    if isinstance(cube, xr.DataTree):
+        raise InputError(f"the file holds {', '.join(_members(cube))}; pick one with variable=")
     mpl.use("agg")
     with workplace(scheduler, workers) as progress:
         found = analyse(cube, output, choices, overwrite=overwrite, truth=truth, progress=progress)
@@ -169,6 +172,16 @@ def demo(
     run(survey.chunk(y=16), output, choices, scheduler, workers, overwrite, survey.HI)
 
 
-def info(ds: xr.Dataset) -> None:
-    """Print what ``ds`` holds."""
-    print_facts(describe(ds))
+def info(data: xr.Dataset | xr.DataTree) -> None:
+    """Print what ``data`` holds."""
+    if isinstance(data, xr.Dataset):
+        print_facts(describe(data))
+        return
+    for path, ds in _members(data).items():
+        print_facts({"Variable": path} | describe(ds))
+        print()
+
+
+def _members(tree: xr.DataTree) -> dict[str, xr.Dataset]:
+    nodes = {path: node.to_dataset() for path, node in tree.subtree_with_keys}
+    return {path: ds for path, ds in nodes.items() if kind_of(ds)}

@@ -40,7 +40,7 @@ FrequencyAxis = Annotated[
     int | None, _option("The FITS axis that is frequency, where its length does not tell.")
 ]
 Units = Annotated[str | None, _option("The unit of the cube, in place of the file's.")]
-Variable = Annotated[str | None, _option("The array or FITS extension to read.")]
+Variable = Annotated[str | None, _option("The array, FITS extension or set-up to read.")]
 BeamFwhm = Annotated[float | None, _option("The beam's width in degrees, in every channel.")]
 Overwrite = Annotated[bool, _option("Replace the results of an earlier run.", "--overwrite")]
 Mocks = Annotated[

@@ -28,7 +28,7 @@ def clean_scan(scan: xr.Dataset, methods: Sequence[Cleaner]) -> xr.Dataset:
     tiling = Tiling.of(ds, stretches(ds), times=_MOST_TIMES)
     if max(tiling.chunks[0]) < _FEWEST_TIMES:
         raise InputError(f"cleaning a scan needs {_FEWEST_TIMES} times in a row; select more")
-    if any(np.ndim(getattr(method, "n_modes", None)) for method in methods):
+    if any(np.ndim(getattr(method, "n_modes", 0)) for method in methods):
         raise InputError("a scan is cleaned with one number of modes at a time")
     kernel = functools.partial(_clean_tile, methods, units)
     outputs = dict.fromkeys(("SPECTRUM", "FOREGROUND"), ds.SPECTRUM.dtype)

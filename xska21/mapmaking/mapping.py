@@ -4,8 +4,7 @@ from typing import Any
 
 import xarray as xr
 
-from xska21.core.errors import InputError
-from xska21.core.model import NOUNS, ascending, in_order_of, kind_of
+from xska21.core.model import ascending, in_order_of
 from xska21.core.verb import verb
 from xska21.mapmaking.method import METHODS, Mapper
 from xska21.mapmaking.pointing import pixels_for
@@ -51,9 +50,7 @@ def make_map(
         the inverse variance of its noise, but for that in the ``n_spectral_modes`` which channels
         share, whose rms is ``shared_noise``. Each channel has ``converged`` and ``iterations``.
     """
-    mapper = METHODS.resolve(method, options)
-    if (kind := kind_of(data)) not in mapper.kinds:
-        raise InputError(f"{type(mapper).__name__} cannot map a {NOUNS[kind or 'scan']}")
+    mapper = METHODS.suited(method, options, data)
     scan = ascending(with_labels(data, splits))
     pixels = pixels_for(scan, like, pixel_size, nside)
     number, names = split_numbers(scan, splits, n_splits)
@@ -65,4 +62,5 @@ def make_map(
         if coord.dims == ("frequency",) or name in ("cosmology", "beam_shape")
     }
     cube = cube.assign_coords(pixels.coords.variables).assign_coords(kept)
-    return in_order_of(cube, data).assign_attrs(pixels.attrs)
+    told = {key: value for key, value in data.attrs.items() if key == "scan_cleaning"}
+    return in_order_of(cube, data).assign_attrs(pixels.attrs | told, pixels="averaged")

@@ -48,7 +48,7 @@ class ScanMapper(Model, ABC):
     tolerance
         Conjugate gradients stop when their residual is this share of the noise.
     max_iterations
-        Or after so many steps, and then ``converged`` is False.
+        Or after so many steps, and then ``converged`` is False and ``WEIGHT`` is zero.
     """
 
     kinds: ClassVar[tuple[Kind, ...]] = ("scan",)
@@ -89,4 +89,6 @@ class ScanMapper(Model, ABC):
             rows = [[part(s, shape=n) for s, n in zip(row, sizes, strict=True)] for row in solved]
             array = np.stack([np.concatenate(row) if axes else row[0] for row in rows])
             cube[name] = dims, array, {"units": label(unit_of(data.SPECTRUM) ** power)}
+        # So that no later verb takes an unfinished map for data.
+        cube["WEIGHT"] = cube.WEIGHT.copy(data=(cube.WEIGHT * cube.converged).data)
         return cube

@@ -1,5 +1,6 @@
 """The standard reduction of a scan: flag, calibrate and map."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ import xarray as xr
 
 from xska21.calibration.calibrating import calibrate
 from xska21.calibration.record import holds_diode, stated_unit
-from xska21.core.errors import InputError
+from xska21.core.errors import InputError, InputWarning
 from xska21.core.model import ascending, checked, measured
 from xska21.core.timing import stretches
 from xska21.io.opening import open
@@ -108,4 +109,6 @@ def reduce_scan(
         raise InputError(
             f"{failed} maps did not converge; use larger pixels, or make_map with more iterations"
         )
+    if int(cube.n_patches.max()) > 1:
+        warnings.warn("no scan links some parts of the map, so their zeros differ", InputWarning, 2)
     return cube, flagged

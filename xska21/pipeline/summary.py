@@ -14,6 +14,7 @@ from xska21.pipeline.tables import score_table
 
 _INTERNAL = (
     "cleaning",
+    "scan_cleaning",
     "estimator",
     "grid",
     "frame",
@@ -29,7 +30,12 @@ def describe(ds: xr.Dataset) -> dict[str, str]:
     """Names and values that say what ``ds`` holds."""
     kind = kind_of(ds)
     main = next(
-        (ds[name] for name in ("SKY", "SPECTRUM", "power", "transfer", "null") if name in ds), ds
+        (
+            ds[name]
+            for name in ("SKY", "SPECTRUM", "VISIBILITY", "power", "transfer", "null")
+            if name in ds
+        ),
+        ds,
     )
     facts = {
         "Kind": " ".join(filter(None, (ds.attrs.get("kind"), NOUNS[kind] if kind else "unknown"))),

@@ -13,6 +13,7 @@ from xska21.core.errors import InputError
 from xska21.core.model import CUBES, WATERFALLS, Kind, as_dataset, checked, extra_dims, kind_of
 from xska21.plotting.checks import draw_covariance, draw_null, draw_stack
 from xska21.plotting.cubes import draw_cube, draw_eigenvalues, draw_flags, draw_modes, draw_slices
+from xska21.plotting.noise import draw_noise
 from xska21.plotting.scores import draw_radars, draw_residuals, radar_height, ranked
 from xska21.plotting.spectra import draw_spectrum, draw_transfer
 from xska21.plotting.style import first_plane
@@ -77,6 +78,9 @@ def plot(
         note, ds = first_plane(ds.compute(), [d for d in ds.eigenvalues.dims if d != "eigenmode"])
         axes = _axes(ax, 1)
         draw_eigenvalues(axes[0], ds.eigenvalues, int(ds.get("n_modes", 0)), note)
+    elif kind is None and "noise_density" in ds:
+        ds, axes = ds.compute(), _axes(ax, 1)
+        draw_noise(axes[0], ds)
     elif kind is None and "occupancy" in ds:
         note, ds = first_plane(ds.compute(), list(ds.occupancy.dims))
         axes = _axes(ax, 3)

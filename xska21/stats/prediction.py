@@ -35,7 +35,7 @@ def predict(
     *,
     signal: Any = None,
     cross: Any = None,
-    pixel_window: bool = False,
+    pixel_window: bool | None = None,
     loss: Callable[..., Any] | None = None,
     **options: Any,
 ) -> xr.Dataset:
@@ -55,6 +55,7 @@ def predict(
         catalogue's bias, correlation and dispersion; a function is the cross spectrum itself.
     pixel_window
         Also average over each pixel, as real maps and gridded galaxies do. Simulated ones do not.
+        By default, only for a cube that `make_map` made.
     loss
         A function of k and μ that multiplies the model, such as a `~xska21.stats.BrokenLoss`.
         The result is then for a spectrum whose loss is not corrected.
@@ -80,7 +81,8 @@ def predict(
             "loss= must be a function of k and mu; fit one, as BrokenLoss.fit(transfer)"
         )
     power = model if loss is None else partial(_after_loss, model, loss)
-    ideal = Ideal(power, line, response_of(ds), 1 if pairing.galaxies else 2, bool(pixel_window))
+    averaged = ds.attrs.get("pixels") == "averaged" if pixel_window is None else bool(pixel_window)
+    ideal = Ideal(power, line, response_of(ds), 1 if pairing.galaxies else 2, averaged)
     data = measured(ds)
     solution = solve(_predict, setup, setup.shared(plan, data), pairing, ideal, data)
     sizes = plan.sizes(len(line.redshift))
