@@ -102,15 +102,15 @@ class Parameters:
 
 
 class Strategies:
-    """The power that 1/f noise adds to a map in equal time, at the lowest and the highest k."""
+    """The power that 1/f noise adds to a map in equal time. A number is the speed of hops."""
 
-    params = (["raster", "random", "hops"], ["bin", "gls"], [0, -1])
+    params = (["raster", "random", 2, 1, 0.5], ["bin", "gls"], list(range(5)))
     param_names = ("strategy", "method", "bin")
     timeout = 900
 
     def setup_cache(self):
-        edges, flicker = np.geomspace(0.02, 0.3, 5), {"knee": 0.1, "alpha": 1, "beta": 0.5}
-        strategies = {"raster": "raster", "random": "random", "hops": mappings.Hops()}
+        edges, flicker = [0.03, 0.05, 0.08, 0.12, 0.18, 0.3], {"knee": 0.1, "alpha": 1, "beta": 0.5}
+        strategies = {s: s if isinstance(s, str) else mappings.Hops(s) for s in self.params[0]}
         return {
             name: [mappings.stripe_power(strategy, flicker, seed, edges) for seed in range(3)]
             for name, strategy in strategies.items()

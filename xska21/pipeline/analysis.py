@@ -1,4 +1,4 @@
-"""The standard analysis of a cube, or of the map of a scan: flag, clean, correct, measure and test."""
+"""The standard analysis of a cube or a scan: flag, clean, correct, measure and test."""
 
 from contextlib import nullcontext
 from pathlib import Path

@@ -29,14 +29,8 @@ _INTERNAL = (
 def describe(ds: xr.Dataset) -> dict[str, str]:
     """Names and values that say what ``ds`` holds."""
     kind = kind_of(ds)
-    main = next(
-        (
-            ds[name]
-            for name in ("SKY", "SPECTRUM", "VISIBILITY", "power", "transfer", "null")
-            if name in ds
-        ),
-        ds,
-    )
+    names = ("SKY", "SPECTRUM", "VISIBILITY", "power", "transfer", "null")
+    main = next((ds[name] for name in names if name in ds), ds)
     facts = {
         "Kind": " ".join(filter(None, (ds.attrs.get("kind"), NOUNS[kind] if kind else "unknown"))),
         "Shape": " × ".join(f"{size} {dim}" for dim, size in main.sizes.items()),

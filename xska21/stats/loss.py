@@ -18,7 +18,9 @@ LEAST_TRANSFER = 0.3
 
 def cleaning_choices(cleaned: xr.Dataset) -> xr.Dataset:
     """The scalars of a cleaning's fit that are whole numbers, such as ``n_modes``."""
-    scalars = [k for k, v in cleaned.data_vars.items() if _is_choice(v)]
+    records = json.loads(cleaned.attrs.get("cleaning", "[]"))
+    fitted = tuple(name for record in records for name in record["fit"])
+    scalars = [k for k, v in cleaned.items() if str(k).endswith(fitted) and _is_choice(v)]
     return xr.Dataset({name: cleaned[name].variable for name in scalars})
 
 
