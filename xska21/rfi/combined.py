@@ -14,6 +14,8 @@ from xska21.rfi.tiles import Waterfall, over_waterfalls
 # Scores travel as bytes: they are small, and their sum does not depend on its order.
 _STEPS_PER_SIGMA, _MOST, _FLAGGED, _MISSING = 16, 100, 127, -128
 _CERTAIN, _BIN = 1e6, 8
+# Partial sums are twelve times the size of one row's scores, so each takes many rows.
+_ROWS = 16
 
 
 @METHODS.register("combined")
@@ -30,7 +32,8 @@ class Combined(SumThreshold):
         """``data`` with a ``FLAG`` for every value."""
         main, dims = layout_of(data)
         own = over_waterfalls(data, self._find_and_score, score=np.int8)
-        total = data[[main]].isel({dims[1]: [0]}).assign({main: (dims, _summed(own["score"].data))})
+        score = own["score"].chunk({dims[1]: _ROWS}) if own["score"].chunks else own["score"]
+        total = data[[main]].isel({dims[1]: [0]}).assign({main: (dims, _summed(score.data))})
         shared = over_waterfalls(total, self._find_in_sum)["FLAG"]
         return data.assign(FLAG=own["FLAG"] | shared.squeeze(dims[1]))
 

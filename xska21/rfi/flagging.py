@@ -8,6 +8,7 @@ import xarray as xr
 from xska21.core.model import CUBES, WATERFALLS, ascending, in_order_of, kind_of, layout_of
 from xska21.core.verb import verb
 from xska21.rfi.method import METHODS, Flagger
+from xska21.rfi.packing import with_flags
 
 _DEFAULTS = {"scan": "combined", "visibilities": "sumthreshold"}
 
@@ -40,8 +41,8 @@ def flag(
 
 def _flagged(data: xr.Dataset, method: Flagger) -> xr.Dataset:
     if kind_of(data) in WATERFALLS:
-        found = method.flag(ascending(data))
-        data = data.assign(FLAG=in_order_of(found[["FLAG"]], data).FLAG.variable)
+        found = in_order_of(method.flag(ascending(data))[["FLAG"]], data)
+        data = with_flags(data, found.FLAG.variable)
     else:
         data = method.flag(data)
     flags = data.FLAG.transpose(*data[layout_of(data)[0]].dims, missing_dims="ignore")
