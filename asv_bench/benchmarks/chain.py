@@ -21,25 +21,26 @@ print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 class Spectrum:
     """Four bins in each of eight surveys, against the spectrum of each one's own HI."""
 
+    params = ([None, 4, 6, 8],)
+    param_names = ("n_modes",)
     timeout = 3600
 
     def setup_cache(self):
-        runs = [chains.against_truth(seed) for seed in range(10, 18)]
-        return {key: np.array([run[key] for run in runs]) for key in runs[0]}
+        surveys = [chains.surveyed(seed) for seed in range(10, 18)]
+        return {
+            n: np.stack([chains.against_truth(*survey, n) for survey in surveys], axis=1)
+            for n in self.params[0]
+        }
 
     @unit("ratio")
-    def track_power_over_truth(self, found):
-        weight = (found["model"] / found["error"]) ** 2
-        excess = (found["power"] - found["own"]) / found["model"]
-        return 1 + float(np.nansum(weight * excess) / np.nansum(weight))
+    def track_worst_bin_over_truth(self, found, n_modes):
+        power, _, own = found[n_modes]
+        return float(np.nanmax(power.mean(axis=0) / own.mean(axis=0)))
 
     @unit("errors")
-    def track_rms_pull(self, found):
-        return float(np.nanmean(((found["power"] - found["own"]) / found["error"]) ** 2) ** 0.5)
-
-    @unit("errors")
-    def track_rms_pull_by_jackknife(self, found):
-        return float(np.nanmean(((found["power"] - found["own"]) / found["jackknife"]) ** 2) ** 0.5)
+    def track_rms_pull(self, found, n_modes):
+        power, error, own = found[n_modes]
+        return float(np.nanmean(((power - own) / error) ** 2) ** 0.5)
 
 
 class Memory:

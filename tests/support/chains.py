@@ -10,21 +10,19 @@ def mapped(raw, **options):
     return raw[["SPECTRUM"]].ska.flag().ska.calibrate().ska.make_map(**options)
 
 
-def against_truth(seed, n_dishes=32, passes=16):
-    """The corrected spectrum with its jackknife error, the model, and the survey's own HI."""
+def surveyed(seed):
+    """The true sky, and the map of 16 passes of 32 dishes over it."""
     truth = xs.simulate.survey(seed=seed, chunks=None, **FIELD)
-    raw = xs.simulate.scan(seed=seed, n_dishes=n_dishes, passes=passes, **FIELD)
-    cube = mapped(raw[["SPECTRUM"]].compute(), like=truth, splits="time").ska.flag()
-    cleaned = cube.ska.clean(n_modes=4)
+    raw = xs.simulate.scan(seed=seed, n_dishes=32, passes=16, **FIELD)
+    return truth, mapped(raw[["SPECTRUM"]].compute(), like=truth, splits="time")
+
+
+def against_truth(truth, cube, n_modes):
+    """The corrected spectrum, its error, and that of the survey's own HI; all over the model."""
+    cube = cube.ska.flag()
+    cleaned = cube.ska.clean(n_modes=n_modes)
     loss = cleaned.ska.transfer_function(n_mocks=20, **MODES)
-    spread = cleaned.ska.covariance(method="jackknife", n_patches=16, transfer=loss, **MODES)
-    hi = truth.COMPONENTS.sel(component="hi", drop=True).variable + 0 * cube.SKY.variable
-    own = cube.assign(SKY=(hi.dims, hi.data, cube.SKY.attrs)).ska.pspec(**MODES)
-    spectrum = cleaned.ska.pspec(transfer=loss, **MODES)
-    return {
-        "power": spectrum.power.values,
-        "error": spectrum.error.values,
-        "jackknife": spread.covariance.values.diagonal() ** 0.5,
-        "model": cleaned.ska.predict(**MODES).power.values,
-        "own": own.power.values,
-    }
+    hi = truth.COMPONENTS.sel(component="hi", drop=True).broadcast_like(cube.SKY)
+    own = cube.assign(SKY=hi).ska.pspec(**MODES)
+    spectrum, model = cleaned.ska.pspec(transfer=loss, **MODES), cleaned.ska.predict(**MODES)
+    return [(each / model.power).values for each in (spectrum.power, spectrum.error, own.power)]
