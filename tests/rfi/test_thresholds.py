@@ -58,7 +58,7 @@ def test_clean_noise_is_left_alone(method, kind, rng):
 
 
 def test_a_raw_scan_loses_its_interference_and_little_else():
-    shares = simulated_shares(seed=5, n_dishes=3, passes=1)
+    shares = simulated_shares("combined", seed=5, n_dishes=3, passes=1)
     assert shares["bright"] > 0.99
     assert shares["faint"] > 0.9
     assert max(shares["false"], shares["false with the diode on"]) < 0.02

@@ -99,7 +99,6 @@ def reduce_scan(
     """The cube and the occupancy of the flags. The `OUTPUTS` are written to ``folder``."""
     if find_flags:
         with progress("Flagging the scan"):
-            # The map takes several passes, which need not each find the flags again.
             flags = open(save(flag(place(scan))[["FLAG"]], folder / OUTPUTS[0]), chunks="auto")
             scan = scan.assign(FLAG=flags.FLAG.variable)
     with progress("Calibrating and mapping"):

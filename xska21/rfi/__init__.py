@@ -8,6 +8,7 @@ from xska21.rfi.inpainters import DPSS, GaussianProcess
 from xska21.rfi.inpainting import inpaint
 from xska21.rfi.kurtosis import SpectralKurtosis
 from xska21.rfi.method import INPAINTERS, METHODS, Flagger, Inpainter
+from xska21.rfi.navigation import Navigation
 from xska21.rfi.outliers import Outliers
 from xska21.rfi.thresholds import CUSUM, SumThreshold
 
@@ -23,6 +24,7 @@ __all__ = [
     "GaussianProcess",
     "Harmonic",
     "Inpainter",
+    "Navigation",
     "Outliers",
     "SpectralKurtosis",
     "SumThreshold",

@@ -8,6 +8,7 @@ import xarray as xr
 from xska21.core.model import CUBES, WATERFALLS, ascending, in_order_of, kind_of, layout_of
 from xska21.core.verb import verb
 from xska21.rfi.method import METHODS, Flagger
+from xska21.rfi.navigation import Navigation
 from xska21.rfi.packing import with_flags
 
 _DEFAULTS = {"scan": "combined", "visibilities": "sumthreshold"}
@@ -28,13 +29,15 @@ def flag(
         A cube, a scan or visibilities.
     method
         A method's name, any `~xska21.rfi.Flagger`, or a list of them to run in turn. The default
-        is `~xska21.rfi.Outliers` for a cube, `~xska21.rfi.Combined` for a scan and
-        `~xska21.rfi.SumThreshold` for visibilities.
+        is `~xska21.rfi.Outliers` for a cube, `~xska21.rfi.SumThreshold` for visibilities, and
+        `~xska21.rfi.Combined` and then `~xska21.rfi.Navigation` for a scan.
     **options
         Options of the named method, such as ``threshold``.
     """
-    method = _DEFAULTS.get(str(kind_of(data)), "outliers") if method is None else method
-    for step in METHODS.chain(method, options, data):
+    kind = str(kind_of(data))
+    chosen = _DEFAULTS.get(kind, "outliers") if method is None else method
+    last = [Navigation()] if method is None and kind == "scan" else []
+    for step in [*METHODS.chain(chosen, options, data), *last]:
         data = _flagged(data, step)
     return data
 

@@ -20,8 +20,9 @@ def occupancy(data: xr.Dataset, /) -> xr.Dataset:
     """
     dims = layout_of(data)[1]
     missing = ~good_values(data).transpose(*dims).data
-    shares: dict[str, Any] = {"occupancy": ((), missing.mean())}
+    shares: dict[str, Any] = {"occupancy": ((), missing.sum() / missing.size)}
     for axis, name in enumerate(("by_time", "by_row", "by_frequency")):
-        shares[name] = dims[axis], missing.mean(axis=tuple({0, 1, 2} - {axis}))
+        counts = missing.sum(axis=tuple({0, 1, 2} - {axis}))
+        shares[name] = dims[axis], counts / (missing.size // len(counts))
     result = xr.Dataset({name: (*share, {"units": "1"}) for name, share in shares.items()})
     return result.assign_coords(measured(data).coords)

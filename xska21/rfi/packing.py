@@ -26,7 +26,7 @@ def with_flags(data: xr.Dataset, flags: xr.Variable) -> xr.Dataset:
 
 
 def _packed(flags: Array) -> tuple[Any, ...]:
-    return zlib.compress(np.packbits(to_host(flags)), 1), flags.shape, flags[:0].copy()
+    return zlib.compress(np.packbits(to_host(flags)).tobytes(), 1), flags.shape, flags[:0].copy()
 
 
 def _unpacked(packed: tuple[Any, ...]) -> Array:
