@@ -1,4 +1,5 @@
 import numpy as np
+from distributed import Client
 
 import xska21 as xs
 from tests.support import chains
@@ -20,3 +21,10 @@ def test_a_map_is_modelled_with_its_pixel_window():
     default, sharp = (cube.ska.predict(bins=3, pixel_window=w).power for w in (None, False))
     np.testing.assert_array_equal(default, cube.ska.predict(bins=3, pixel_window=True).power)
     assert (default < sharp).all()
+
+
+def test_a_cluster_of_processes_makes_the_same_map():
+    raw = xs.simulate.scan(n_dishes=4, **FIELD)[["SPECTRUM"]].compute()
+    with Client(n_workers=2, threads_per_worker=1, dashboard_address=None):
+        found = chains.mapped(raw.chunk(antenna_name=1)).compute()
+    np.testing.assert_allclose(found.SKY, chains.mapped(raw).SKY, atol=1e-6)

@@ -36,7 +36,9 @@ class Curve:
         """Its values."""
         within = np.clip(x, self.spline.t[_DEGREE], self.spline.t[-_DEGREE - 1])
         beyond = np.clip(x - within, -self.margin, self.margin)
-        return self.spline(within) + beyond * self.spline(within, nu=1)
+        # SciPy refuses the read-only or unaligned arrays that arrive from another worker.
+        spline = BSpline(self.spline.t.copy(), self.spline.c.copy(), _DEGREE)
+        return spline(within) + beyond * spline(within, nu=1)
 
 
 def smoothest_curve(x: np.ndarray, y: np.ndarray, weight: np.ndarray, intervals: int) -> Curve:
