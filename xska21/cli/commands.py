@@ -14,6 +14,7 @@ import xarray as xr
 from xska21.cli.cluster import workplace
 from xska21.cli.terminal import print_facts
 from xska21.core.errors import InputError
+from xska21.core.model import kind_of
 from xska21.core.units import parse_unit
 from xska21.instrument.beam import dish_fwhm
 from xska21.io.catalogues import catalogue
@@ -22,6 +23,7 @@ from xska21.io.opening import open
 from xska21.io.paths import expand
 from xska21.pipeline.analysis import OUTPUTS, analyse
 from xska21.pipeline.measurements import Choices
+from xska21.pipeline.reduction import Reduction
 from xska21.pipeline.summary import describe
 from xska21.simulate.catalogues import galaxies
 from xska21.simulate.demo import demo_survey
@@ -30,12 +32,14 @@ from xska21.stats.splits import join_splits
 
 __all__ = [
     "Choices",
+    "Reduction",
     "demo",
     "info",
     "open_cube",
     "parse_modes",
     "parse_noise",
     "parse_range",
+    "read_cube",
     "read_galaxies",
     "read_signal",
     "run",
@@ -68,18 +72,20 @@ def _are_splits(paths: list[Path], options: dict[str, Any]) -> bool:
     if len(set(paths)) < len(paths):
         raise InputError("a file is named twice; give each once")
     try:
-        bands: list[Any] = [
-            open(path, **options | {"weight": None}).get("frequency", [])
-            for path in paths[:2]
-            if paths[1:]
-        ]
+        first = [open(path, **options | {"weight": None}) for path in paths[:2] if paths[1:]]
     except InputError:
         return False
+    bands: list[Any] = [ds.frequency for ds in first if "SKY" in ds and "frequency" in ds.coords]
     return (
         bool(bands)
         and min(map(np.size, bands)) > 1
         and max(map(np.min, bands)) < min(map(np.max, bands))
     )
+
+
+def read_cube(path: Path | None) -> xr.Dataset | None:
+    """``--sky`` or ``--like``."""
+    return None if path is None else open(path)
 
 
 def read_galaxies(path: Path | None, randoms: str | None, bias: float | None) -> xr.Dataset | None:
@@ -139,7 +145,7 @@ def read_signal(path: Path | None) -> Any:
 
 
 def run(
-    cube: xr.Dataset,
+    cube: xr.Dataset | xr.DataTree,
     output: Path,
     choices: Choices,
     scheduler: str | None,
@@ -148,6 +154,8 @@ def run(
     truth: xr.DataArray | None = None,
 ) -> None:
     """Analyse ``cube``, and say what was chosen and written."""
+    if isinstance(cube, xr.DataTree):
+        raise InputError(f"the file holds {', '.join(_members(cube))}; pick one with variable=")
     mpl.use("agg")
     with workplace(scheduler, workers) as progress:
         found = analyse(cube, output, choices, overwrite=overwrite, truth=truth, progress=progress)
@@ -164,6 +172,16 @@ def demo(
     run(survey.chunk(y=16), output, choices, scheduler, workers, overwrite, survey.HI)
 
 
-def info(ds: xr.Dataset) -> None:
-    """Print what ``ds`` holds."""
-    print_facts(describe(ds))
+def info(data: xr.Dataset | xr.DataTree) -> None:
+    """Print what ``data`` holds."""
+    if isinstance(data, xr.Dataset):
+        print_facts(describe(data))
+        return
+    for path, ds in _members(data).items():
+        print_facts({"Variable": path} | describe(ds))
+        print()
+
+
+def _members(tree: xr.DataTree) -> dict[str, xr.Dataset]:
+    nodes = {path: node.to_dataset() for path, node in tree.subtree_with_keys}
+    return {path: ds for path, ds in nodes.items() if kind_of(ds)}

@@ -1,7 +1,8 @@
 """The "solve" of reduce, solve, apply: one call that runs at once or joins a dask graph."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import partial
+from itertools import product
+from operator import getitem
 from typing import Any, TypeAlias
 from uuid import uuid4
 
@@ -52,8 +53,13 @@ def later(function: Callable[..., Any], *args: Any) -> Delayed:
 
 
 def shared(value: Any) -> Delayed:
-    """``value`` as one task's result, so that a graph holds it once."""
-    return later(partial(_first, value), None)
+    """``value`` under one key, so that a graph holds it once.
+
+    It is data and not a task: dask's local scheduler may leave a task with no inputs until last,
+    and meanwhile fill memory with the other inputs of everything that needs it.
+    """
+    name = solution_name(shared)
+    return Delayed(name, HighLevelGraph.from_collections(name, {name: DataNode(name, value)}))
 
 
 def made_once(array: da.Array) -> da.Array:
@@ -110,6 +116,19 @@ def part_of(
 
 def _extract(solution: Any, name: str, shape: tuple[int, ...], target: Array) -> Array:
     return beside(np.asarray(getattr(solution, name), target.dtype).reshape(shape), target)
+
+
+def picked(
+    graph: HighLevelGraph, name: str, number: int, chunks: Sequence[Sequence[int]], meta: Array
+) -> da.Array:
+    """The array whose chunks are item ``number`` of what each task of layer ``name`` returns."""
+    part = f"output-{uuid4().hex}"
+    picks: dict[Any, Any] = {
+        (part, *index): Task((part, *index), getitem, TaskRef((name, *index)), number)
+        for index in product(*(range(len(sizes)) for sizes in chunks))
+    }
+    whole = HighLevelGraph({**graph.layers, part: picks}, {**graph.dependencies, part: {name}})
+    return da.Array(whole, part, chunks, meta=meta)
 
 
 def after(ds: xr.Dataset, *solutions: Solution) -> xr.Dataset:

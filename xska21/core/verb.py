@@ -6,8 +6,18 @@ from typing import Any, Concatenate, ParamSpec, Protocol, cast, overload
 
 import xarray as xr
 
+from xska21.core import msv4
 from xska21.core.errors import InputError
-from xska21.core.model import LAYOUTS, Kind, as_dataarray, as_dataset, checked, extra_dims, kind_of
+from xska21.core.model import (
+    LAYOUTS,
+    WATERFALLS,
+    Kind,
+    as_dataarray,
+    as_dataset,
+    checked,
+    extra_dims,
+    kind_of,
+)
 from xska21.core.provenance import with_history
 
 Options = ParamSpec("Options")
@@ -45,7 +55,7 @@ def verb(
         def call(data: Any, /, *args: Any, **kwargs: Any) -> Any:
             if isinstance(data, xr.DataTree):
                 return _over_tree(call, kinds, data, args, kwargs)
-            ds = checked(as_dataset(data), function.__name__, kinds)
+            ds = msv4.with_labels(checked(as_dataset(data), function.__name__, kinds))
             result = _over_extra_dims(function, ds, args, kwargs, whole(kwargs))
             result = with_history(result, ds, function.__name__, args, kwargs)
             kind = kind_of(result)
@@ -66,7 +76,8 @@ def _over_tree(
     kwargs: dict[str, Any],
 ) -> xr.DataTree:
     """The verb at each node that it suits; an option that is a tree gives its matching node."""
-    nodes = {path: node.to_dataset() for path, node in tree.subtree_with_keys}
+    members = dict(tree.subtree_with_keys)
+    nodes = {path: node.to_dataset() for path, node in members.items()}
     suited = [path for path, ds in nodes.items() if kind_of(ds) in kinds]
     if not suited:
         raise InputError(
@@ -77,8 +88,13 @@ def _over_tree(
             key: value[path].to_dataset() if isinstance(value, xr.DataTree) else value
             for key, value in kwargs.items()
         }
-        labelled = nodes[path].assign_coords(tree_node=path)
+        node = members[path]
+        labelled = msv4.dataset_of(node).assign_coords(tree_node=path)
         nodes[path] = call(labelled, *args, **options).drop_vars("tree_node", errors="ignore")
+        if kind_of(nodes[path]) not in WATERFALLS:
+            # They describe samples that are gone, on axes that the result need not share.
+            for child in filter(msv4.is_child, node.children.values()):
+                nodes.pop(child.relative_to(tree))
     return xr.DataTree.from_dict(nodes, name=tree.name)
 
 
@@ -102,7 +118,7 @@ def _over_extra_dims(
         )
         for index in range(ds.sizes[dim])
     ]
-    shared = [k for k in ds.data_vars if k in parts[0] and dim not in ds[k].dims and k != "FLAG"]
+    shared = [k for k in ds.data_vars if dim not in ds[k].dims and _given_back(k, parts[0], ds)]
     along = [name for name, values in ds.coords.items() if dim in values.dims]
     joined = xr.concat(
         [part.drop_vars([*shared, *along, dim], errors="ignore") for part in parts],
@@ -120,6 +136,13 @@ def _over_extra_dims(
     return joined.assign(
         {k: v.variable.transpose(*order) for k, v in joined.items() if set(v.dims) == set(order)}
     )
+
+
+def _given_back(name: Hashable, result: xr.Dataset, ds: xr.Dataset) -> bool:
+    """Whether ``result`` has the variable as it was. Flags are added to, and scans weighed anew."""
+    if name not in result or name == "FLAG":
+        return False
+    return kind_of(ds) not in WATERFALLS or result[name].data is ds[name].data
 
 
 def _select(option: str, value: Any, ds: xr.Dataset, dim: Hashable, index: int) -> Any:
