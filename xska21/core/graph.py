@@ -4,9 +4,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from itertools import product
 from operator import getitem
 from typing import Any, TypeAlias
-from uuid import uuid4
 
-import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
@@ -20,6 +18,7 @@ from dask.utils import funcname
 from numpy.typing import DTypeLike
 
 from xska21.core.backend import Array, beside, namespace
+from xska21.core.keys import fresh_token
 from xska21.core.threads import as_task, in_parallel, serial_blas
 
 #: A small result, or the `Delayed` that will become it.
@@ -30,7 +29,7 @@ _SOLVED = "solved-"
 
 def solution_name(function: Callable[..., Any]) -> str:
     """A fresh name for tasks whose results `after` reuses and never recomputes."""
-    return f"{_SOLVED}{funcname(function).strip('_')}-{uuid4().hex}"
+    return f"{_SOLVED}{funcname(function).strip('_')}-{fresh_token()}"
 
 
 def solve(function: Callable[..., Any], *args: Any) -> Solution:
@@ -122,7 +121,7 @@ def picked(
     graph: HighLevelGraph, name: str, number: int, chunks: Sequence[Sequence[int]], meta: Array
 ) -> da.Array:
     """The array whose chunks are item ``number`` of what each task of layer ``name`` returns."""
-    part = f"output-{uuid4().hex}"
+    part = f"output-{fresh_token()}"
     picks: dict[Any, Any] = {
         (part, *index): Task((part, *index), getitem, TaskRef((name, *index)), number)
         for index in product(*(range(len(sizes)) for sizes in chunks))
@@ -144,7 +143,7 @@ def after(ds: xr.Dataset, *solutions: Solution) -> xr.Dataset:
     }
     if not (awaited and arrays):
         return ds
-    token = uuid4().hex
+    token = fresh_token()
     gate = f"{_SOLVED}gate-{token}"
     signal = Task(gate, _ignore, *[TaskRef(next(flatten(c.__dask_keys__()))) for c in awaited])
     opened: Any = Delayed(gate, HighLevelGraph.from_collections(gate, {gate: signal}, awaited))
@@ -176,8 +175,7 @@ def _copy_tasks(
         key = wanted.pop()
         name, *index = key if isinstance(key, tuple) else (key,)
         if key not in renamed and _worth_repeating(str(name), graph.get(key)):
-            new_name = f"{dask.utils.key_split(name)}-{dask.base.tokenize(name)[:8]}{token[:24]}"
-            renamed[key] = (new_name, *index) if index else new_name
+            renamed[key] = (f"{name}-{token}", *index) if index else f"{name}-{token}"
             wanted.extend(graph[key].dependencies)
     copies = {}
     for key, new_key in renamed.items():
@@ -198,7 +196,7 @@ def _worth_repeating(name: str, node: Any) -> bool:
 def _aliased(
     array: da.Array, renamed: Mapping[Any, Any], graph: HighLevelGraph, layer: str
 ) -> Array:
-    name = f"again-{uuid4().hex}"
+    name = f"again-{fresh_token()}"
     aliases: dict[Any, Any] = {
         (name, *key[1:]): Alias((name, *key[1:]), renamed.get(key, key))
         for key in flatten(array.__dask_keys__())
