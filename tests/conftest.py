@@ -1,4 +1,5 @@
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import hypothesis
@@ -14,6 +15,8 @@ hypothesis.settings.load_profile("quick")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not pytest.importorskip("cupy").is_available():
         pytest.skip("there is no GPU")
+    if item.get_closest_marker("radio") and not find_spec("pyuvdata"):
+        pytest.skip("the radio extra is not installed")
 
 
 @pytest.fixture

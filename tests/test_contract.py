@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import xska21 as xs
-from tests.support import device, skies, waterfalls
+from tests.support import averages, device, images, skies, solutions, waterfalls
 from tests.support.scheduling import computing_forbidden
 from xska21.core.backend import beside, dataset_to_host, namespace
 from xska21.core.model import layout_of
@@ -138,14 +138,27 @@ CASES += [(call, "plain") for call in CALLS if call.startswith(("flag", "clean",
 CASES += [("pspec-spherical", "plain box"), ("pspec-radial", "plain box")]
 CASES += waterfalls.CASES
 CALLS = waterfalls.CALLS | CALLS
+# Each of these lists calls on an interferometer's data, and the reasons for any exemptions.
+SAMPLES, EXEMPT = {}, {}
+for stage in (averages, images, solutions):
+    CASES += stage.CASES
+    CALLS |= stage.CALLS
+    SAMPLES |= stage.SAMPLES
+    EXEMPT |= stage.EXEMPT
 
 every_case = pytest.mark.parametrize(("call", "grid"), CASES)
 
 
+@pytest.fixture(autouse=True)
+def exemptions(request):
+    if reason := EXEMPT.get((request.node.callspec.params["call"], request.node.originalname)):
+        request.applymarker(pytest.mark.xfail(reason=reason))
+
+
 @cache
 def sample(grid):
-    if grid in waterfalls.SAMPLES:
-        return waterfalls.SAMPLES[grid]()
+    if make := (waterfalls.SAMPLES | SAMPLES).get(grid):
+        return make()
     shape = (24, 300) if grid == "healpix" else (24, 14, 18)
     frequency, bright, signal = skies.bright_sky(1, shape)
     rng = np.random.default_rng(2)
@@ -209,9 +222,11 @@ def test_order_of_dimensions_and_coordinates_changes_nothing(call, grid):
     ds = sample(grid)
     backwards = dict.fromkeys(ds.dims, slice(None, None, -1))
     result = CALLS[call](ds.isel(backwards).transpose(*main(ds).dims[::-1]))
-    if main(ds).name in result:
+    if main(ds).name in result and set(main(result).dims) == set(main(ds).dims):
         assert main(result).dims == main(ds).dims[::-1]
-    if result.keys() & {main(ds).name, "source"}:
+    if grid in SAMPLES:
+        result = result.reindex_like(expected(call, grid))
+    elif result.keys() & {main(ds).name, "source"}:
         result = result.isel(backwards)
     elif grid in waterfalls.SAMPLES:
         result = result.reindex_like(expected(call, grid))
@@ -222,7 +237,7 @@ def new_in(result, call):
     """Without what a verb gives back as it got it."""
     if call.startswith("flag"):
         return result.drop_vars([main(result).name, "WEIGHT"])
-    if call.startswith(("inpaint", "calibrate")):
+    if call.startswith(("inpaint", "calibrate", "subtract")):
         name = main(result).name
         return result.assign({key: result[key].where(~result.FLAG) for key in (name, "WEIGHT")})
     return result.drop_vars(["FLAG", "WEIGHT"], errors="ignore")
@@ -268,7 +283,7 @@ def test_units_and_history_are_set(call, grid):
 @pytest.mark.parametrize("extension", ["zarr", "nc", "fits"])
 def test_results_survive_files(call, grid, extension, tmp_path, request):
     result = expected(call, grid)
-    if extension == "fits" and "VISIBILITY" in result:
+    if extension == "fits" and any(v.dtype.kind == "c" for v in result.values()):
         request.applymarker(pytest.mark.xfail(reason="FITS images hold no complex values"))
     xr.testing.assert_identical(xs.open(result.ska.save(tmp_path / f"x.{extension}")), result)
 
@@ -278,11 +293,12 @@ def test_further_dimensions_are_looped_over(call, grid, request):
     if call == "observe-noisy":
         request.applymarker(pytest.mark.xfail(reason="each polarisation gets its own noise"))
     ds = sample(grid)
-    labels = xr.DataArray(["XX", "YY"], dims="polarization", name="polarization")
+    dim = "realization" if "polarization" in ds.dims else "polarization"
+    labels = xr.DataArray(["XX", "YY"], dims=dim, name=dim)
     values = xr.concat([2 * main(ds), main(ds)], labels).assign_attrs(main(ds).attrs)
     both = ds.assign({values.name: values})
     result = CALLS[call](both)
-    assert_same(result.sel(polarization="YY"), expected(call, grid))
+    assert_same(result.sel({dim: "YY"}), expected(call, grid))
 
 
 @every_case

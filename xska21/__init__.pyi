@@ -1,3 +1,4 @@
+from . import averaging as averaging
 from . import calibration as calibration
 from . import foregrounds as foregrounds
 from . import instrument as instrument
@@ -6,7 +7,12 @@ from . import rfi as rfi
 from . import simulate as simulate
 from . import sky as sky
 from . import stats as stats
+from .averaging.averages import average as average
+from .averaging.polarization import stokes as stokes
 from .calibration.calibrating import calibrate as calibrate
+from .calibration.ionosphere import fit_screen as fit_screen
+from .calibration.ionosphere import fit_tec as fit_tec
+from .calibration.subtraction import subtract as subtract
 from .core.constructors import box as box
 from .core.constructors import cube as cube
 from .core.constructors import scan as scan
@@ -21,6 +27,7 @@ from .io.catalogues import catalogue as catalogue
 from .io.opening import open as open
 from .io.saving import save as save
 from .io.scratch import restripe as restripe
+from .mapmaking.deconvolving import deconvolve as deconvolve
 from .mapmaking.mapping import make_map as make_map
 from .mapmaking.noise import fit_noise as fit_noise
 from .mapmaking.noise import noise_spectrum as noise_spectrum

@@ -118,12 +118,20 @@ def _extract(solution: Any, name: str, shape: tuple[int, ...], target: Array) ->
 
 
 def picked(
-    graph: HighLevelGraph, name: str, number: int, chunks: Sequence[Sequence[int]], meta: Array
+    graph: HighLevelGraph,
+    name: str,
+    number: int,
+    chunks: Sequence[Sequence[int]],
+    meta: Array,
+    axes: int | None = None,
 ) -> da.Array:
-    """The array whose chunks are item ``number`` of what each task of layer ``name`` returns."""
+    """The array whose chunks are item ``number`` of what each task of layer ``name`` returns.
+
+    The tasks may be numbered along only the first few ``axes``.
+    """
     part = f"output-{fresh_token()}"
     picks: dict[Any, Any] = {
-        (part, *index): Task((part, *index), getitem, TaskRef((name, *index)), number)
+        (part, *index): Task((part, *index), getitem, TaskRef((name, *index[:axes])), number)
         for index in product(*(range(len(sizes)) for sizes in chunks))
     }
     whole = HighLevelGraph({**graph.layers, part: picks}, {**graph.dependencies, part: {name}})

@@ -24,6 +24,8 @@ Kind: TypeAlias = Literal[
     "stack",
     "null",
     "scoreboard",
+    "gains",
+    "screen",
 ]
 
 CUBES: tuple[Kind, ...] = ("flat", "healpix")
@@ -51,6 +53,8 @@ NOUNS: dict[Kind, str] = {
     "stack": "stack",
     "null": "null test",
     "scoreboard": "scoreboard",
+    "gains": "table of gains",
+    "screen": "model of the ionosphere",
 }
 
 #: The dimensions along which a spectrum has its bins.
@@ -65,6 +69,8 @@ _MARKS: dict[str, Kind] = {
     "cutout": "stack",
     "redshift": "catalogue",
     "ranking": "scoreboard",
+    "tec": "screen",
+    "gain": "gains",
 }
 
 _COMPANIONS = ("WEIGHT", "FLAG")

@@ -2,13 +2,14 @@
 
 A row is a dish or a baseline. A kernel takes a `Block` with axes (time, row, frequency), the
 `Tile` that says where it lies, and any solutions. Times and frequencies must already ascend.
+A further dimension that a verb takes whole, such as ``polarization``, follows those three.
 """
 
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import product, zip_longest
 from operator import getitem
 from typing import Any, Self, TypeAlias
 
@@ -25,7 +26,7 @@ from xska21.core.backend import Array, beside, namespace
 from xska21.core.block import Block
 from xska21.core.graph import Solution, after, computed, picked, refer_to, shared, solution_name
 from xska21.core.keys import fresh_token
-from xska21.core.model import layout_of, measured
+from xska21.core.model import extra_dims, layout_of, measured
 from xska21.core.slabs import runs_of
 from xska21.core.threads import as_task, in_parallel, shares
 from xska21.core.timing import seconds_of
@@ -42,6 +43,8 @@ class Tile:
 
     ``labels`` has ``time`` in seconds, ``frequency``, and each coordinate that was asked for, cut
     as the block is. They are on the host, and have three axes that broadcast against it.
+    ``arrays`` has each variable that was asked for ``also``, cut likewise and beside the block,
+    with any further axes last: ``UVW`` is (time, row, 1, 3).
     """
 
     index: Index
@@ -50,6 +53,7 @@ class Tile:
     rows: slice
     channels: slice
     labels: _Labels
+    arrays: Mapping[str, Array]
 
     @property
     def own(self) -> slice:
@@ -114,9 +118,10 @@ def reduce_tiles(
     kernel: Callable[..., Any],
     *solutions: Solution,
     labels: Sequence[str] = (),
+    also: Sequence[str] = (),
 ) -> dict[Index, Solution]:
     """``kernel(block, tile, *solutions)`` of each tile: a small result, made only once."""
-    data = _Waterfalls(after(measured(ds), *solutions), tiling, _labels(ds, labels))
+    data = _Waterfalls(ds, tiling, solutions, labels, also)
     if not data.lazy:
         solutions = tuple(map(computed, solutions))
         results = in_parallel(lambda i: kernel(*data.tile(i), *solutions), list(tiling))
@@ -134,13 +139,14 @@ def map_tiles(
     outputs: Mapping[str, DTypeLike],
     summaries: Mapping[str, DTypeLike] | None = None,
     labels: Sequence[str] = (),
+    also: Sequence[str] = (),
 ) -> dict[str, xr.Variable]:
     """The arrays that ``kernel(block, tile, *solutions, *outputs, *summaries)`` fills in.
 
     An output covers the tile's own times. A summary has one entry in their place, and so runs
     along ``stretch``, which counts the tiling's runs of time.
     """
-    data = _Waterfalls(after(measured(ds), *solutions), tiling, _labels(ds, labels))
+    data = _Waterfalls(ds, tiling, solutions, labels, also)
     wanted = [(dtype, False) for dtype in outputs.values()]
     wanted += [(dtype, True) for dtype in (summaries or {}).values()]
     arrays = (_map_lazily if data.lazy else _map_now)(data, kernel, wanted, solutions)
@@ -162,21 +168,23 @@ def _part(array: Array, *runs: slice) -> Array:
     """An array that omits a dimension has length one along it."""
     if array is None:
         return None
-    return array[tuple(r if n > 1 else slice(None) for r, n in zip(runs, array.shape, strict=True))]
+    return array[
+        tuple(r if n > 1 else slice(None) for r, n in zip(runs, array.shape, strict=False))
+    ]
 
 
-def _tile(index: Index, spans: tuple[slice, ...], labels: _Labels) -> Tile:
-    times, *region = spans
-    seen, rows, channels = region
-    return Tile(
-        index, times, seen, rows, channels, {k: _part(v, *region) for k, v in labels.items()}
-    )
+def _call(function: Callable[..., Any], unpacked: tuple[Block, Tile], *solutions: Solution) -> Any:
+    return as_task(function, *unpacked, *solutions)
 
 
-def _block(values: Array, *companions: Array | None) -> Block:
-    return Block(
-        values, *(None if array is None else beside(array, values) for array in companions)
-    )
+def _unpacked(
+    index: Index, spans: tuple[slice, ...], labels: _Labels, also: Sequence[str], *arrays: Array
+) -> tuple[Block, Tile]:
+    times, seen, rows, channels = spans
+    values, weight, flag, *others = (None if a is None else beside(a, arrays[0]) for a in arrays)
+    own = {name: _part(label, *spans[1:]) for name, label in labels.items()}
+    tile = Tile(index, times, seen, rows, channels, own, dict(zip(also, others, strict=True)))
+    return Block(values, weight, flag), tile
 
 
 def _joined(cuts: list[slice], *chunks: Array) -> Array:
@@ -185,29 +193,46 @@ def _joined(cuts: list[slice], *chunks: Array) -> Array:
 
 
 class _Waterfalls:
-    """Values, weights and flags, with axes (time, row, frequency)."""
+    """Values, weights and flags, with axes (time, row, frequency), read after the solutions."""
 
-    def __init__(self, ds: xr.Dataset, tiling: Tiling, labels: _Labels) -> None:
-        main, self.dims = layout_of(ds)
-        self.tiling, self.labels = tiling, labels
+    def __init__(
+        self,
+        ds: xr.Dataset,
+        tiling: Tiling,
+        solutions: Sequence[Solution],
+        labels: Sequence[str],
+        also: Sequence[str],
+    ) -> None:
+        main, dims = layout_of(ds)
+        self.tiling, self.labels, self.also = tiling, _labels(ds, labels), tuple(also)
+        self.whole = {dim: ds.sizes[dim] for dim in sorted(map(str, extra_dims(ds)))}
+        self.dims = (*dims, *self.whole)
+        ds = after(measured(ds).assign({name: ds[name].variable for name in also}), *solutions)
         self.lazy = any(values.chunks is not None for values in ds.data_vars.values())
-        chunks = dict(zip(self.dims, tiling.chunks, strict=True))
+        chunks = dict(zip(dims, tiling.chunks, strict=True))
 
-        def arranged(values: xr.Variable) -> Array:
-            array = values.set_dims(self.dims).data
-            sizes = tuple(chunks[dim] if dim in values.dims else 1 for dim in self.dims)
+        def arranged(values: xr.Variable, axes: Sequence[str]) -> Array:
+            axes = [*axes, *sorted(str(dim) for dim in values.dims if dim not in axes)]
+            array = values.set_dims(axes).data
+            sizes = tuple(chunks.get(dim, -1) if dim in values.dims else 1 for dim in axes)
             if isinstance(array, da.Array):
                 return array.rechunk(sizes, method="tasks")
             # Cut at once, for the reason given in `shared`.
             return da.from_array(array, sizes) if self.lazy else array
 
         names = main, "WEIGHT", "FLAG"
-        self.arrays = [arranged(ds[name].variable) if name in ds else None for name in names]
+        self.arrays = [arranged(ds[k].variable, self.dims) if k in ds else None for k in names]
+        self.arrays += [arranged(ds[name].variable, dims) for name in also]
 
     def tile(self, index: Index) -> tuple[Block, Tile]:
         spans = self.tiling.spans(index)
-        block = _block(*(_part(array, *spans[1:]) for array in self.arrays))
-        return block, _tile(index, spans, self.labels)
+        parts = (_part(array, *spans[1:]) for array in self.arrays)
+        return _unpacked(index, spans, self.labels, self.also, *parts)
+
+    def chunks(self, summary: bool) -> tuple[tuple[int, ...], ...]:
+        times, *rest = self.tiling.chunks
+        whole = [(size,) for size in self.whole.values()]
+        return ((1,) * len(times) if summary else times, *rest, *whole)
 
     def graph(
         self, name: str, function: Callable[..., Any], solutions: Sequence[Solution]
@@ -218,9 +243,9 @@ class _Waterfalls:
         tasks: dict[Any, Any] = {}
         for index in self.tiling:
             spans, key = self.tiling.spans(index), (name, *index)
-            block = Task(None, _block, *(_seen(a, index, spans[1], starts) for a in self.arrays))
-            tile = Task(None, _tile, index, spans, labels)
-            tasks[key] = Task(key, as_task, function, block, tile, *references)
+            parts = (_seen(array, index, spans[1], starts) for array in self.arrays)
+            unpacked = Task(None, _unpacked, index, spans, labels, self.also, *parts)
+            tasks[key] = Task(key, _call, function, unpacked, *references)
         collections += [array for array in self.arrays if array is not None]
         return HighLevelGraph.from_collections(name, tasks, collections)
 
@@ -229,7 +254,7 @@ def _seen(array: da.Array | None, index: Index, seen: slice, starts: np.ndarray)
     """The chunk of a tile, joined to its halo."""
     if array is None:
         return None
-    _, *across = (i % count for i, count in zip(index, array.numblocks, strict=True))
+    _, *across = (i % n for i, n in zip_longest(index, array.numblocks, fillvalue=0))
     if len(array) == 1:
         return TaskRef((array.name, 0, *across))
     first, last = np.searchsorted(starts, [seen.start, seen.stop - 1], "right") - 1
@@ -241,16 +266,11 @@ def _seen(array: da.Array | None, index: Index, seen: slice, starts: np.ndarray)
 _Wanted: TypeAlias = list[tuple[DTypeLike, bool]]
 
 
-def _chunks(tiling: Tiling, summary: bool) -> tuple[tuple[int, ...], ...]:
-    times, *rest = tiling.chunks
-    return ((1,) * len(times) if summary else times, *rest)
-
-
 def _map_now(
     data: _Waterfalls, kernel: Callable[..., None], wanted: _Wanted, solutions: Sequence[Solution]
 ) -> list[Array]:
     xp, solutions = namespace(data.arrays[0]), tuple(map(computed, solutions))
-    chunks = [_chunks(data.tiling, summary) for _, summary in wanted]
+    chunks = [data.chunks(summary) for _, summary in wanted]
     arrays = [xp.empty(tuple(map(sum, c)), w[0]) for c, w in zip(chunks, wanted, strict=True)]
     runs = [[runs_of(sizes) for sizes in axes] for axes in chunks]
 
@@ -279,6 +299,6 @@ def _map_lazily(
     graph = data.graph(name, functools.partial(_filled, kernel, wanted), solutions)
     xp = namespace(data.arrays[0])
     return [
-        picked(graph, name, number, _chunks(data.tiling, summary), xp.empty((0, 0, 0), dtype))
+        picked(graph, name, number, data.chunks(summary), xp.empty((0,) * len(data.dims), dtype), 3)
         for number, (dtype, summary) in enumerate(wanted)
     ]

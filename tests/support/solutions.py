@@ -1,0 +1,3 @@
+"""The contract's calls for the calibration of visibilities."""
+
+SAMPLES, CALLS, CASES, EXEMPT = {}, {}, [], {}

@@ -1,0 +1,1 @@
+"""Sums of visibilities that carry their weights."""

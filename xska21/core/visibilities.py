@@ -1,0 +1,83 @@
+"""The antennas, site and phase centre of visibilities, which all live in coordinates.
+
+A source in the direction (l, m, n) from the phase centre, with l to the east, gives
+V = S exp(+2πi (u l + v m + w (n − 1)) / λ) with the ``UVW`` that the data hold.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from xska21.core.errors import InputError
+
+#: Along ``baseline_id``. A visibility is g₁ V g₂*.
+PAIR = ("baseline_antenna1_name", "baseline_antenna2_name")
+#: Along ``antenna_name``, in metres from the site.
+POSITION = ("antenna_east", "antenna_north", "antenna_up")
+#: Geodetic degrees, degrees and metres.
+SITE = ("site_longitude", "site_latitude", "site_height")
+#: ICRS degrees: scalars, or along ``time``. A drift scan, phased to the zenith, has none.
+PHASE_CENTRE = ("phase_ra", "phase_dec")
+
+
+class Pairs(NamedTuple):
+    """The sorted ``names`` of the antennas, and which of them each baseline joins."""
+
+    names: np.ndarray
+    first: np.ndarray
+    second: np.ndarray
+
+
+def pairs_of(ds: xr.Dataset) -> Pairs:
+    """The antennas that have a baseline in ``ds``."""
+    _require(ds, PAIR, "the antennas of each baseline")
+    names, index = np.unique([ds[key].values.astype(str) for key in PAIR], return_inverse=True)
+    return Pairs(names, *index.reshape(2, -1))
+
+
+def antenna_positions(ds: xr.Dataset) -> np.ndarray:
+    """(antenna, 3) metres east, north and up, in the order of `pairs_of`."""
+    _require(ds, ("antenna_name", *POSITION), "the positions of the antennas")
+    names = pairs_of(ds).names
+    rows = ds.indexes["antenna_name"].astype(str).get_indexer(names)
+    if (rows < 0).any():
+        raise InputError(f"antenna {names[rows.argmin()]} has baselines but no position; add it")
+    return np.stack([ds[key].values[rows] for key in POSITION], axis=-1)
+
+
+def baseline_vectors(ds: xr.Dataset) -> np.ndarray:
+    """(baseline, 3) metres east, north and up, from the first antenna to the second."""
+    positions, (_, first, second) = antenna_positions(ds), pairs_of(ds)
+    return positions[second] - positions[first]
+
+
+def site_of(ds: xr.Dataset) -> tuple[float, ...]:
+    """Longitude and latitude in degrees, and height in metres."""
+    _require(ds, SITE, "the site")
+    return tuple(float(ds[key]) for key in SITE)
+
+
+def phase_centre(ds: xr.Dataset) -> tuple[float, float] | None:
+    """The one phase centre in ICRS degrees, or None for a drift scan."""
+    if not set(PHASE_CENTRE) <= ds.variables.keys():
+        return None
+    ra, dec = (np.unique(ds[key].values) for key in PHASE_CENTRE)
+    if len(ra) > 1 or len(dec) > 1:
+        raise InputError("the visibilities have several phase centres; select the times of one")
+    return float(ra[0]), float(dec[0])
+
+
+def with_uvw(ds: xr.Dataset) -> xr.Dataset:
+    """``ds``, once it is seen to have ``UVW``, with its components in that order."""
+    _require(ds, ("UVW",), "the baselines")
+    labels = ds.indexes.get("uvw_label")
+    return ds if labels is None or "".join(labels) == "uvw" else ds.sel(uvw_label=list("uvw"))
+
+
+def _require(ds: xr.Dataset, names: tuple[str, ...], what: str) -> None:
+    if lacking := [name for name in names if name not in ds.variables]:
+        raise InputError(
+            f"the visibilities do not give {what} ({', '.join(lacking)}); pass the whole Dataset "
+            "from xs.open, or the whole tree from xarray-ms"
+        )
