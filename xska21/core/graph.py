@@ -6,6 +6,7 @@ from operator import getitem
 from typing import Any, TypeAlias
 from uuid import uuid4
 
+import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
