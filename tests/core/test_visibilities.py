@@ -4,8 +4,9 @@ import xarray as xr
 
 import xska21 as xs
 from tests.support.arrays import hexagon, observation
+from tests.support.scheduling import computing_forbidden
 from xska21.core.timing import stretches
-from xska21.core.visibilities import baseline_vectors, pairs_of, phase_centre, with_uvw
+from xska21.core.visibilities import baseline_vectors, pairs_of, phase_centre, uvw_sign, with_uvw
 from xska21.core.waterfalls import Tiling, map_tiles
 
 DATA = observation(hexagon(), [(0.1, 0.05, 2.0)], noise=0.1)
@@ -37,3 +38,14 @@ def test_tiles_carry_whole_polarisations_and_other_variables(lazy):
     tiling = Tiling.of(ds, stretches(ds), times=4, rows=8, channels=5, halo=1)
     found = map_tiles(ds.transpose(), tiling, scaled, outputs={"out": complex}, also=["UVW"])
     xr.testing.assert_allclose(found["out"], (DATA.VISIBILITY * DATA.UVW[..., 0]).variable)
+
+
+@pytest.mark.parametrize("centre", [(351.0, -30.0), (40.0, -70.0), (170.0, 10.0)])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_sign_of_uvw_is_found(centre, sign):
+    ds = observation(hexagon(), centre=centre)
+    ds["UVW"] = sign * ds.UVW.where(ds.baseline_id > 4)
+    assert uvw_sign(ds.transpose()) == sign
+    with computing_forbidden():
+        lazy = uvw_sign(ds.assign(UVW=ds.UVW.variable.chunk({"time": 3})))
+    assert lazy.compute() == sign

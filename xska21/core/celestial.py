@@ -1,12 +1,17 @@
-"""Pointing as files state it, turned into ICRS right ascension and declination."""
+"""The turning Earth and the sky: pointing in ICRS, sidereal time, and local axes."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import astropy.units as u
+import erfa
 import numpy as np
 
 _UNIX_EPOCH_MJD, _DAY = 40587.0, 86400.0
+#: The Julian date from which Unix seconds count.
+UNIX_EPOCH_JD = 2440587.5
 
 
 def to_icrs(longitude: Any, latitude: Any, frame: str, **attributes: Any) -> np.ndarray:
@@ -27,6 +32,15 @@ def of_date_to_icrs(
     """
     from astropy.coordinates.erfa_astrom import ErfaAstromInterpolator, erfa_astrom
     from astropy.time import Time
+
+    with offline(), erfa_astrom.set(ErfaAstromInterpolator(300 * u.s)):
+        time = Time(_UNIX_EPOCH_MJD, seconds / _DAY, format="mjd", scale=scale)
+        return to_icrs(longitude, latitude, frame, obstime=time, location=site)
+
+
+@contextmanager
+def offline() -> Iterator[None]:
+    """Astropy makes do, in silence, with its own tables of the Earth's rotation."""
     from astropy.utils import iers
 
     with (
@@ -34,7 +48,19 @@ def of_date_to_icrs(
         iers.conf.set_temp("auto_download", False),
         iers.conf.set_temp("auto_max_age", None),
         iers.conf.set_temp("iers_degraded_accuracy", "ignore"),
-        erfa_astrom.set(ErfaAstromInterpolator(300 * u.s)),
     ):
-        time = Time(_UNIX_EPOCH_MJD, seconds / _DAY, format="mjd", scale=scale)
-        return to_icrs(longitude, latitude, frame, obstime=time, location=site)
+        yield
+
+
+def sidereal_time(seconds: np.ndarray, longitude: float) -> np.ndarray:
+    """Local apparent sidereal time in degrees. UTC stands for UT1, which it is within 0.9 s of."""
+    days = seconds / _DAY
+    return (np.degrees(erfa.gst00b(UNIX_EPOCH_JD, days)) + longitude) % 360
+
+
+def local_axes(longitude: Any, latitude: Any) -> np.ndarray:
+    """(..., 3, 3): the unit vectors east, north and up at a place on a sphere, as rows."""
+    longitude, latitude = np.broadcast_arrays(np.radians(longitude), np.radians(latitude))
+    up = erfa.s2c(longitude, latitude)
+    east = erfa.s2c(longitude + np.pi / 2, 0.0)
+    return np.stack([east, np.cross(up, east), up], axis=-2)

@@ -17,6 +17,7 @@ from xska21.core.errors import InputError
 from xska21.core.model import WATERFALLS, kind_of
 from xska21.core.timing import sampling_interval, seconds_of
 from xska21.core.units import in_units
+from xska21.core.visibilities import PHASE_CENTRE, antenna_coords
 
 _FIXED_FRAMES = ("icrs", "fk5", "fk4", "fk4noterms", "galactic")
 _MJD_AT_1970 = 40587 * 86400.0
@@ -43,16 +44,26 @@ def is_child(node: xr.DataTree) -> bool:
 
 
 def dataset_of(node: xr.DataTree) -> xr.Dataset:
-    """The node's Dataset. A scan gains any pointing and diode temperature in its children."""
+    """The node's Dataset, with what its children say that verbs need.
+
+    A scan gains its pointing and diode temperature; visibilities their antennas and phase centre.
+    """
     ds = node.to_dataset()
+    if kind_of(ds) == "visibilities":
+        found = _antennas(node) | _field_centres(node, ds, "PHASE", PHASE_CENTRE)
+        return with_labels(_completed(ds, found))
     if kind_of(ds) != "scan" or "time" not in ds.coords:
         return ds
-    found: dict[str, xr.Variable] = {}
+    found = {}
     if not {"ra", "dec"} <= ds.variables.keys():
-        found |= _pointing(node, ds) or _field_centres(node, ds)
+        found |= _pointing(node, ds) or _field_centres(node, ds, "REFERENCE", ("ra", "dec"))
     if "diode_temperature" not in {*ds.variables, *ds.attrs}:
         found |= _diode_temperature(node, ds)
-    return with_labels(ds.assign_coords({k: v for k, v in found.items() if k not in ds.variables}))
+    return with_labels(_completed(ds, found))
+
+
+def _completed(ds: xr.Dataset, found: dict[str, xr.Variable]) -> xr.Dataset:
+    return ds.assign_coords({k: v for k, v in found.items() if k not in ds.variables})
 
 
 def _child(node: xr.DataTree, prefix: str, name: str) -> xr.DataArray | None:
@@ -121,15 +132,34 @@ def _from_fixed(angles: np.ndarray, frame: str) -> np.ndarray:
     return to_icrs(angles[0], angles[1], frame.replace("noterms", "noeterms"))
 
 
-def _field_centres(node: xr.DataTree, ds: xr.Dataset) -> dict[str, xr.Variable]:
-    """Where the dishes were meant to point, if there is no record of where they did."""
-    centres = _child(node, "field_and_source", "FIELD_REFERENCE_CENTER_DIRECTION")
+def _field_centres(
+    node: xr.DataTree, ds: xr.Dataset, role: str, names: tuple[str, str]
+) -> dict[str, xr.Variable]:
+    """The phase centre of each time, or where the dishes were meant to point."""
+    centres = _child(node, "field_and_source", f"FIELD_{role}_CENTER_DIRECTION")
     if centres is not None and "field_name" in centres.dims and "field_name" in ds.coords:
-        centres = centres.reindex(field_name=ds.field_name.values).rename(field_name="time")
+        fields = np.broadcast_to(ds.field_name.values, ds.sizes["time"])
+        centres = centres.reindex(field_name=fields).rename(field_name="time")
     if centres is None or "time" not in centres.dims:
         return {}
     angles, frame = _degrees(centres.transpose(..., "time")), centres.attrs.get("frame", "icrs")
-    return _named(_from_fixed(angles, frame), ("time",), "ra", "dec")
+    return _named(_from_fixed(angles, frame), ("time",), *names)
+
+
+def _antennas(node: xr.DataTree) -> dict[str, xr.Variable]:
+    """The schema has no site, so it is the mean position of the antennas."""
+    from astropy.coordinates import EarthLocation
+
+    if (position := _child(node, "antenna", "ANTENNA_POSITION")) is None:
+        return {}
+    metres = in_units(position.transpose("antenna_name", ...), "m", "ANTENNA_POSITION")
+    # The unused rows of a table of antennas hold zeros.
+    centre = metres[metres.any(axis=1)].mean(axis=0)
+    site = EarthLocation.from_geocentric(*centre, unit="m")
+    found = antenna_coords(position.antenna_name.values, metres - centre, site)
+    if (diameter := _child(node, "antenna", "ANTENNA_DISH_DIAMETER")) is not None:
+        found["antenna_diameter"] = xr.Variable("antenna_name", diameter.values, {"units": "m"})
+    return found
 
 
 def _diode_temperature(node: xr.DataTree, ds: xr.Dataset) -> dict[str, xr.Variable]:

@@ -4,12 +4,16 @@ A source in the direction (l, m, n) from the phase centre, with l to the east, g
 V = S exp(+2πi (u l + v m + w (n − 1)) / λ) with the ``UVW`` that the data hold.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
+from xska21.core.backend import Array, to_host
+from xska21.core.celestial import local_axes, sidereal_time
 from xska21.core.errors import InputError
+from xska21.core.graph import Solution, solve
+from xska21.core.timing import seconds_of
 
 #: Along ``baseline_id``. A visibility is g₁ V g₂*.
 PAIR = ("baseline_antenna1_name", "baseline_antenna2_name")
@@ -19,6 +23,8 @@ POSITION = ("antenna_east", "antenna_north", "antenna_up")
 SITE = ("site_longitude", "site_latitude", "site_height")
 #: ICRS degrees: scalars, or along ``time``. A drift scan, phased to the zenith, has none.
 PHASE_CENTRE = ("phase_ra", "phase_dec")
+
+_TIMES_FOR_SIGN = 5
 
 
 class Pairs(NamedTuple):
@@ -73,6 +79,49 @@ def with_uvw(ds: xr.Dataset) -> xr.Dataset:
     _require(ds, ("UVW",), "the baselines")
     labels = ds.indexes.get("uvw_label")
     return ds if labels is None or "".join(labels) == "uvw" else ds.sel(uvw_label=list("uvw"))
+
+
+def uvw_sign(ds: xr.Dataset) -> Solution:
+    """+1 if ``UVW`` runs from the first antenna to the second, and −1 if the other way.
+
+    It is found from a few times: at once for data in memory, and otherwise as a solution to
+    pass to a kernel. What `xska21.open` reads from another program always has +1.
+    """
+    order = seconds_of(ds).argsort()
+    few = np.unique(order[np.linspace(0, len(order) - 1, _TIMES_FOR_SIGN).astype(int)])
+    part = with_uvw(ds).isel(time=few)
+    held = part.UVW.variable.set_dims(("time", "baseline_id", "uvw_label")).data
+    return solve(_agreement, held, _rough_axes(part), baseline_vectors(ds))
+
+
+def _rough_axes(ds: xr.Dataset) -> np.ndarray:
+    """(time, 3, 3) from east, north and up to u, v and w, without precession."""
+    if not set(PHASE_CENTRE) <= ds.variables.keys():
+        return np.broadcast_to(np.eye(3), (ds.sizes["time"], 3, 3))
+    longitude, latitude, _ = site_of(ds)
+    zenith = local_axes(sidereal_time(seconds_of(ds), longitude), latitude)
+    return local_axes(*(ds[key].values for key in PHASE_CENTRE)) @ zenith.swapaxes(1, 2)
+
+
+def _agreement(held: Array, axes: np.ndarray, vectors: np.ndarray) -> int:
+    return -1 if np.nansum(to_host(held) * (vectors @ axes.swapaxes(1, 2))) < 0 else 1
+
+
+def antenna_coords(names: np.ndarray, geocentric: np.ndarray, site: Any) -> dict[str, xr.Variable]:
+    """The coordinates of antennas at (antenna, 3) ITRS metres from astropy's ``site``."""
+    place = site.lon.deg, site.lat.deg, site.height.to_value("m")
+    local = local_axes(*place[:2]) @ geocentric.T
+    return {
+        "antenna_name": xr.Variable("antenna_name", np.asarray(names, object)),
+        **{
+            key: xr.Variable("antenna_name", local[i], {"units": "m"})
+            for i, key in enumerate(POSITION)
+        },
+        **{
+            key: xr.Variable((), float(value), {"units": unit})
+            for key, value, unit in zip(SITE, place, ("deg", "deg", "m"), strict=True)
+        },
+    }
 
 
 def _require(ds: xr.Dataset, names: tuple[str, ...], what: str) -> None:

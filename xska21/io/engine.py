@@ -11,7 +11,7 @@ from xarray.backends import BackendEntrypoint
 class Engine(BackendEntrypoint):
     """Reads what `xska21.open` does, and takes the same options."""
 
-    description = "Open 21-cm cubes and scans: FITS images, HEALPix FITS, SDFITS, zarr and netCDF"
+    description = "Open 21-cm cubes, scans and visibilities: FITS, SDFITS, UVH5, UVFITS and more"
     open_dataset_parameters = ("filename_or_obj", "drop_variables")
     supports_groups = True
 
@@ -53,7 +53,10 @@ class Engine(BackendEntrypoint):
         return kept
 
     def guess_can_open(self, filename_or_obj: Any) -> bool:
-        """Only FITS is claimed: xarray has engines of its own for the rest."""
+        """Formats for which xarray has other engines are not claimed."""
         from xska21.io.formats import format_of
 
-        return isinstance(filename_or_obj, str | PathLike) and format_of(filename_or_obj) == "fits"
+        if not isinstance(filename_or_obj, str | PathLike):
+            return False
+        named = format_of(filename_or_obj) in ("fits", "uvfits", "calfits")
+        return named or str(filename_or_obj).lower().endswith(".uvh5")

@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
@@ -10,10 +11,12 @@ import xarray as xr
 
 from xska21.core.chunks import spectral_chunks
 from xska21.core.errors import InputWarning
-from xska21.core.model import CUBES, LAYOUTS, kind_of, pixel_dims
+from xska21.core.model import LAYOUTS, kind_of, pixel_dims
 from xska21.io.paths import Paths, expand
+from xska21.io.radio import joining
+from xska21.io.radio.recognition import radio_format
 from xska21.io.reading import Reader
-from xska21.io.scans import holds_stored_scan, joined, scan_chunks
+from xska21.io.scans import joined, scan_chunks, stored_kinds
 
 if TYPE_CHECKING:
     from astropy.cosmology import FLRW
@@ -33,18 +36,20 @@ def open(
     frequency_axis: int | None = None,
     chunks: Any = "spectra",
 ) -> xr.Dataset | Any:
-    """Open a cube, a scan, or anything that `save` wrote, lazily.
+    """Open a cube, a scan, visibilities, gains, or anything that `save` wrote, lazily.
 
     A cube from another program comes back in K, with ascending frequencies in Hz, in RING order
     if it is HEALPix, and with NaN for blanks. What `save` wrote comes back as it was.
     A file that holds several Datasets, such as SDFITS with several set-ups, gives a DataTree.
+    Visibilities from another program have ``UVW`` from the first antenna to the second.
 
     Parameters
     ----------
     path
         A FITS, zarr or netCDF file; or a list or glob of FITS files that each hold some of the
         channels; or of scans, which are joined along time. A glob is taken in the order of the
-        numbers in the names.
+        numbers in the names. With the radio extra, also UVH5, UVFITS, a Measurement Set, calfits,
+        calh5 or UVFlag; several of those are joined along time too.
     weight
         The file, list or glob of inverse variances or hit counts: one map, or one per channel.
     frequency
@@ -54,8 +59,8 @@ def open(
     beam_fwhm, units, cosmology
         In place of the file's own, as for `cube`.
     variable
-        The array of a zarr or netCDF file, the extension of a FITS file, or the node of a tree,
-        to read.
+        The array of a zarr or netCDF file, the extension of a FITS file, the node of a tree, or
+        the column of a Measurement Set (``"DATA"`` by default), to read.
     frequency_axis
         The FITS axis that is frequency, where its length does not tell.
     chunks
@@ -64,9 +69,16 @@ def open(
     """
     reader = Reader(weight, frequency, beam_fwhm, units, cosmology, variable, frequency_axis)
     paths = expand(path)
-    if len(paths) > 1 and holds_stored_scan(paths[0]):
-        return joined([_chunked(reader.read(each), chunks or "spectra") for each in paths], paths)
+    if len(paths) > 1 and (join := _joiner(paths[0])):
+        return join([_chunked(reader.read(each), chunks or "spectra") for each in paths], paths)
     return _chunked(reader.read(paths), chunks)
+
+
+def _joiner(path: Path) -> Callable[[list[Any], list[Path]], Any] | None:
+    """What joins files like this one along time, if the reader does not take them together."""
+    if radio_format(path) or (kinds := stored_kinds(path)) & {"visibilities", "gains"}:
+        return joining.joined
+    return joined if "scan" in kinds else None
 
 
 def _chunked(ds: xr.Dataset | xr.DataTree, chunks: Any) -> Any:
@@ -77,9 +89,8 @@ def _chunked(ds: xr.Dataset | xr.DataTree, chunks: Any) -> Any:
     if chunks == "spectra":
         if (kind := kind_of(ds)) not in LAYOUTS:
             return ds.load()
-        chunks = (
-            _cube_chunks(ds) if kind in CUBES else scan_chunks(ds) if kind == "scan" else "auto"
-        )
+        along_time = {"scan": scan_chunks, "visibilities": joining.visibility_chunks}
+        chunks = "auto" if kind == "box" else along_time.get(str(kind), _cube_chunks)(ds)
     lazy = ds.reset_coords(drop=True).chunk(chunks, token=uuid4().hex)
     return ds.assign({name: values.variable for name, values in lazy.data_vars.items()})
 

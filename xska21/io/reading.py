@@ -10,14 +10,16 @@ import xarray as xr
 from xska21.core.coordinates import channel_coords
 from xska21.core.cosmology import DEFAULT, cosmology_coords
 from xska21.core.errors import InputError
-from xska21.core.model import CUBES, LAYOUTS, kind_of, pixel_dims
+from xska21.core.model import CUBES, LAYOUTS, WATERFALLS, kind_of, pixel_dims
 from xska21.core.msv4 import dataset_of
 from xska21.core.provenance import with_history
+from xska21.core.units import label, parse_unit
 from xska21.io.assembly import sky_cube, stored_frequency, weight_variable
 from xska21.io.fits_sources import fits_source, saved_dataset
 from xska21.io.formats import VERSION_KEY, format_of, pop_version, required_format
 from xska21.io.frequency import given_frequency
 from xska21.io.paths import Paths, expand
+from xska21.io.radio.recognition import radio_format
 from xska21.io.sdfits import read_scans
 from xska21.io.sdfits_index import holds_spectra
 from xska21.io.source import Source
@@ -39,19 +41,28 @@ class Reader:
     def read(self, path: Paths) -> xr.Dataset | xr.DataTree:
         """The Dataset in a file, or the cube or scans in several; a tree if there are more."""
         paths = expand(path)
+        if radio_format(paths[0]):
+            return self._interferometer(paths)
         if format_of(paths[0]) == "fits" and holds_spectra(paths[0]):
             return self._scans(read_scans(paths), paths)
         nodes = self._stored(paths[0]) if len(paths) == 1 else {"/": xr.Dataset()}
         top, found = nodes["/"], None
-        if VERSION_KEY not in top.attrs and any(kind_of(ds) == "scan" for ds in nodes.values()):
-            tree = xr.DataTree.from_dict(nodes)
-            scans = {k: dataset_of(v) for k, v in tree.subtree_with_keys if "SPECTRUM" in v}
+        if VERSION_KEY not in top.attrs and any(kind_of(ds) in WATERFALLS for ds in nodes.values()):
+            members = xr.DataTree.from_dict(nodes).subtree_with_keys
+            scans = {k: dataset_of(v) for k, v in members if kind_of(v.dataset) in WATERFALLS}
             found = self._scans(scans, paths)
         elif nodes.keys() - {"/"} and (VERSION_KEY in top.attrs or not top.data_vars):
             found = self._tree(nodes, paths[0])
         found = self._dataset(top, paths) if found is None else found
         found.set_close(top.close)
         return found
+
+    def _interferometer(self, paths: list[Path]) -> xr.Dataset | xr.DataTree:
+        from xska21.io.radio.files import read_radio
+
+        if len(paths) > 1:
+            raise InputError("only xs.open joins the files of an interferometer; use that")
+        return self._finished(read_radio(paths[0], self.variable), paths)
 
     def _dataset(self, stored: xr.Dataset, paths: list[Path]) -> xr.Dataset:
         finished = "cleaning" in stored.attrs or kind_of(stored) not in (None, *CUBES)
@@ -94,12 +105,21 @@ class Reader:
         """Scans from another program: the only one, the one that is named, or a tree of all."""
         if self.variable is not None:
             scans = {self.variable: self._chosen(scans, paths[0])}
-        for name, scan in scans.items():
-            scans[name] = self._in_cosmology(_opened(self._as_saved(scan, paths[0]), paths))
-        return xr.DataTree.from_dict(scans) if len(scans) > 1 else scans.popitem()[1]
+        return self._finished(scans, paths)
+
+    def _finished(
+        self, nodes: dict[str, xr.Dataset], paths: list[Path]
+    ) -> xr.Dataset | xr.DataTree:
+        for name, ds in nodes.items():
+            nodes[name] = self._in_cosmology(_opened(self._as_saved(ds, paths[0]), paths))
+        return xr.DataTree.from_dict(nodes) if len(nodes) > 1 else nodes.popitem()[1]
 
     def _as_saved(self, ds: xr.Dataset, path: Path) -> xr.Dataset:
-        if self.frequency is not None or self.units is not None:
+        if self.units is not None and self.frequency is None and kind_of(ds) == "visibilities":
+            ds = ds.assign(
+                VISIBILITY=ds.VISIBILITY.assign_attrs(units=label(parse_unit(self.units)))
+            )
+        elif self.frequency is not None or self.units is not None:
             raise InputError(f"{path.name} has its frequencies and units already; give neither")
         if self.weight is None and self.beam_fwhm is None:
             return ds

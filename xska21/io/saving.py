@@ -9,7 +9,7 @@ from xska21.core.backend import dataset_to_host
 from xska21.core.errors import InputError
 from xska21.core.model import as_dataset
 from xska21.io.atomic import staged
-from xska21.io.formats import VERSION, VERSION_KEY, required_format
+from xska21.io.formats import RADIO, VERSION, VERSION_KEY, required_format
 from xska21.io.stores import write_store
 
 
@@ -25,13 +25,21 @@ def save(
     The file is written aside and renamed, so a failure leaves nothing behind and an older file
     whole. An existing file is replaced only with ``overwrite``. zarr and netCDF are written
     chunk by chunk, and FITS from memory.
+
+    With the radio extra, visibilities also go to .uvh5 (chunk by chunk) or .uvfits, and gains to
+    .calfits or .calh5. UVFITS has no drift scans, so one is phased to its zenith at mid-time.
     """
     target = Path(path).expanduser()
     is_fits = required_format(target) == "fits"
     if isinstance(data, xr.DataTree) and is_fits:
         raise InputError("FITS cannot hold a tree; save it to .zarr or .nc")
     with staged(target.parent, [target.name], overwrite) as folder:
-        if isinstance(data, xr.DataTree):
+        if required_format(target) in RADIO:
+            from xska21.io.radio.writing import write_radio
+
+            whole = data if isinstance(data, xr.DataTree) else as_dataset(data)
+            write_radio(whole, folder / target.name)
+        elif isinstance(data, xr.DataTree):
             write_store(data.map_over_datasets(_stamped), folder / target.name)
         elif is_fits:
             from xska21.io.fits_dataset import write_dataset

@@ -7,7 +7,7 @@ from pathlib import Path
 import xarray as xr
 
 from xska21.core.errors import InputError
-from xska21.core.model import kind_of
+from xska21.core.model import Kind, kind_of
 from xska21.io.fits_sources import saved_dataset
 from xska21.io.formats import format_of
 from xska21.io.stores import open_nodes
@@ -25,13 +25,13 @@ def scan_chunks(scan: xr.Dataset) -> dict[Hashable, int]:
     return dict.fromkeys(scan.dims, 1) | chunks
 
 
-def holds_stored_scan(path: Path) -> bool:
-    """Whether the file holds a scan in a form other than SDFITS."""
+def stored_kinds(path: Path) -> set[Kind | None]:
+    """The kinds of data that a store holds, or a FITS file that `save` wrote."""
     if format_of(path) in ("fits", None):
-        return format_of(path) == "fits" and kind_of(saved_dataset(path)) == "scan"
+        return {kind_of(saved_dataset(path))} if format_of(path) else set()
     nodes = open_nodes(path)
     with nodes["/"]:
-        return any(kind_of(ds) == "scan" for ds in nodes.values())
+        return set(map(kind_of, nodes.values()))
 
 
 def joined(scans: list[xr.Dataset], paths: list[Path]) -> xr.Dataset:

@@ -1,0 +1,1 @@
+"""The files of interferometers: visibilities, gains and flags."""
