@@ -1,6 +1,15 @@
+from . import measurement as measurement
 from .beam import Beam as Beam
+from .electronics import GainErrors as GainErrors
+from .electronics import Reflections as Reflections
 from .flicker import Flicker as Flicker
 from .interference import Interference as Interference
+from .interferometer import Interferometer as Interferometer
+from .interferometer import hexagon as hexagon
+from .interferometer import load_array as load_array
+from .ionosphere import Ionosphere as Ionosphere
+from .layouts import Layout as Layout
+from .layouts import layout as layout
 from .patterns import BeamTable as BeamTable
 from .presets import load_telescope as load_telescope
 from .satellites import Satellites as Satellites

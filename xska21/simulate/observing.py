@@ -21,12 +21,14 @@ from xska21.geometry.grid import Grid, grid_of
 from xska21.instrument.blurring import blur, maps_of, see_with_gaps
 from xska21.instrument.convolution import View, Windows
 from xska21.instrument.coverage import Coverage, Schedule
+from xska21.instrument.interferometer import is_array
 from xska21.instrument.presets import is_file_name
 from xska21.instrument.record import beam_coords
 from xska21.instrument.response import Response
 from xska21.instrument.systematics import Systematics
 from xska21.instrument.telescope import Telescope
 from xska21.numerics.random import Key
+from xska21.simulate.arrays import observed
 from xska21.simulate.design import GRID_OPTIONS, SKY_PARTS, Survey
 from xska21.simulate.noise import Radiometer
 from xska21.simulate.presets import PRESETS, preset
@@ -58,7 +60,8 @@ def observe(
     telescope
         A preset's name or a `~xska21.simulate.Survey`, which also give the hours; or a
         `~xska21.instrument.Telescope` or TOML file, which observes for 100. By default, the
-        first preset that receives every channel.
+        first preset that receives every channel. An interferometer, such as ``"ska-low-aa4"``,
+        gives visibilities, and takes the options of `~xska21.simulate.visibilities`.
     seed
         For the noise. Each step along a further dimension, such as ``split``, gets its own.
     noise
@@ -81,6 +84,8 @@ def observe(
     if not unit_of(sky.SKY).is_equivalent(u.K):
         raise InputError("observe needs a sky in K or mK; set the units of SKY")
     ds, key = ascending(sky), (whole_number(seed, "seed", least=0), labels_of(sky))
+    if is_array(telescope):
+        return observed(sky, telescope, key, noise, changes | ({"scan": scan} if scan else {}))
     if not scan:
         design = _design(telescope, ds, {"strategy": "uniform"}, changes)
         return in_order_of(_Observation(ds, design, key).cube(noise), sky)

@@ -9,6 +9,7 @@ from .hi import HI as HI
 from .leakage import Leakage as Leakage
 from .matter import growth as growth
 from .matter import linear_power as linear_power
+from .points import point_sources as point_sources
 from .scene import Component as Component
 from .sources import PointSources as PointSources
 from .template import SynchrotronTemplate as SynchrotronTemplate

@@ -52,7 +52,7 @@ class PointSources(Component):
     def require(self, scene: Scene) -> None:
         """Refuse more single sources than memory should hold."""
         area = scene.canvas.size * scene.canvas.pixel_area
-        if (count := _moment(self._split, self.flux_cut, 0)[1][-1] * area) > _MOST_SOURCES:
+        if (count := flux_moment(self._split, self.flux_cut, 0)[1][-1] * area) > _MOST_SOURCES:
             raise InputError(
                 f"{count:,.0f} single sources are over the limit of {_MOST_SOURCES:,}; "
                 "raise discrete_above"
@@ -74,7 +74,7 @@ class PointSources(Component):
     def _bright(self, scene: Scene) -> tuple[np.ndarray, np.ndarray] | None:
         """Brightest last, so that a lower cut leaves the others as they were."""
         canvas, key = scene.canvas, (*scene.key, "sources")
-        flux, number = _moment(self._split, self.flux_cut, 0)
+        flux, number = flux_moment(self._split, self.flux_cut, 0)
         number = number * canvas.size * canvas.pixel_area
         most = int(number[-1] + 10 * np.sqrt(number[-1]) + 20)
         rank = np.cumsum(stream(*key, "flux").standard_exponential(most))
@@ -90,8 +90,8 @@ class PointSources(Component):
         canvas, log = scene.canvas, np.log(scene.frequency / _PIVOT)
         x = self.index_scatter * log
         spectra = series_terms(x, 0.5) * np.exp(self.index * log + x**2 / 2)[:, None]
-        mean, poisson = (_moment(_FAINTEST, self._split, power)[1][-1] for power in (1, 2))
-        total = _moment(_FAINTEST, self.flux_cut, 1)[1][-1]
+        mean, poisson = (flux_moment(_FAINTEST, self._split, power)[1][-1] for power in (1, 2))
+        total = flux_moment(_FAINTEST, self.flux_cut, 1)[1][-1]
         power = _CLUSTERING * total**2 * canvas.multipole.clip(1) ** _CLUSTERING_SLOPE
         clustering = canvas.synthesize(scene.gaussian_fields(("clustering",), slice(0, 1), power))
         maps = stream(*scene.key, "faint").standard_normal((spectra.shape[1], canvas.size))
@@ -100,7 +100,7 @@ class PointSources(Component):
         return spectra, maps
 
 
-def _moment(lowest: float, highest: float, power: int) -> tuple[np.ndarray, np.ndarray]:
+def flux_moment(lowest: float, highest: float, power: int) -> tuple[np.ndarray, np.ndarray]:
     """Fluxes, and the sum of S^``power`` over a steradian's sources from ``lowest`` to each."""
     flux = lowest * 1.002 ** np.arange(np.log(highest / lowest) / np.log(1.002))
     flux = np.r_[flux, highest]
