@@ -19,6 +19,8 @@ from xska21.geometry.gridding import Field
 from xska21.instrument.measurement import power_law
 
 _FLUXES = ("flux", "flux_q", "flux_u", "flux_v")
+# Errors of a transform are rough along the band, so those of foregrounds must be tiny.
+_ACCURACY = 1e-8
 # In Hz and radians.
 _SAME_CHANNEL, _SAME_PLACE = 1.0, 1e-9
 
@@ -71,6 +73,8 @@ class Pixels:
     axes: np.ndarray
     field: Field | None
     apparent: bool
+    #: Of its visibilities, relative to their rms.
+    accuracy: float
 
     @classmethod
     def of(cls, cube: xr.Dataset) -> Self:
@@ -87,7 +91,8 @@ class Pixels:
             scale, area, finest = np.full(len(frequency), flux), np.ones(1), np.inf
         axes, field = _plane(cube, directions)
         values, apparent = values.reshape(len(values), -1), bool(cube.attrs.get("apparent"))
-        return cls(directions, values, scale, area, finest, axes, field, apparent)
+        accuracy = float(cube.attrs.get("accuracy", _ACCURACY))
+        return cls(directions, values, scale, area, finest, axes, field, apparent, accuracy)
 
 
 def parts_of(sky: Any, frequency: np.ndarray) -> list[xr.Dataset]:

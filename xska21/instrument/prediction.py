@@ -19,7 +19,7 @@ from xska21.core.threads import shares, thread_count
 from xska21.core.timing import seconds_of
 from xska21.core.visibilities import PAIR, POSITION, antenna_positions, pairs_of
 from xska21.core.waterfalls import Tile
-from xska21.geometry.gridding import degrid
+from xska21.geometry.gridding import FINEST_SINGLE, degrid
 from xska21.instrument import measurement
 from xska21.instrument.beam import SPEED_OF_LIGHT
 from xska21.instrument.emitters import Pixels, Points
@@ -29,8 +29,6 @@ from xska21.instrument.record import response_of
 from xska21.instrument.response import Response
 from xska21.instrument.rotation import Aim
 
-# Of a cube's visibilities, relative to their rms.
-_ACCURACY = 1e-8
 # Metres by which a baseline may differ from the difference of its antennas.
 _SAME_BASELINE = 1e-4
 # A term of a matrix product costs about this much less than a phasor.
@@ -158,7 +156,7 @@ def _batches(times: int, places: int, sources: int) -> Iterator[tuple[slice, sli
 
 
 def _antennas(observer: Observer, uvw: np.ndarray, rows: slice) -> np.ndarray | None:
-    """(time, antenna, 3) whose differences are ``uvw``, in either sign; if that is the faster way."""
+    """(time, antenna, 3) whose differences are ``uvw``, in either sign, if that is faster."""
     if observer.positions is None or observer.pairs is None:
         return None
     positions, (first, second) = observer.positions, observer.pairs[:, rows]
@@ -206,22 +204,26 @@ def _at_once(
             view = uvw, offsets[0, lit], frequency, flux[None, None, lit]
             columns.append(measurement.baseline_visibilities(*view)[:, 0, 0])
         elif sky.field is None:
-            columns.append(_scattered(uvw * frequency, offsets[0, lit], flux[lit]))
+            columns.append(_scattered(uvw * frequency, offsets[0, lit], flux[lit], sky.accuracy))
         else:
-            image = flux.reshape(sky.field.shape)
-            column = degrid(turned, frequency, image, sky.field, accuracy=_ACCURACY)[:, 0]
+            image = flux.reshape(sky.field.shape).astype(
+                float if sky.accuracy < FINEST_SINGLE else "f4"
+            )
+            column = degrid(turned, frequency, image, sky.field, accuracy=sky.accuracy)[:, 0]
             shift = (turned[:, 2] - uvw[:, 2]) / SPEED_OF_LIGHT
             columns.append(column * measurement.delay_gain(shift, frequency))
     return np.stack(columns, axis=1)[..., None]
 
 
-def _scattered(scaled: np.ndarray, offsets: np.ndarray, flux: np.ndarray) -> np.ndarray:
+def _scattered(
+    scaled: np.ndarray, offsets: np.ndarray, flux: np.ndarray, accuracy: float
+) -> np.ndarray:
     """The sum over pixels that lie anywhere, by a non-uniform transform of the third type."""
     return ducc0.nufft.experimental.nu2nu(
         points_in=flux.astype(complex),
         coord_in=np.ascontiguousarray(offsets),
         coord_out=2 * np.pi / SPEED_OF_LIGHT * scaled,
         forward=False,
-        epsilon=_ACCURACY,
+        epsilon=accuracy,
         nthreads=thread_count(),
     )

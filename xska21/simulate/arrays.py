@@ -113,7 +113,8 @@ def visibilities(
 
 def true_sources(simulated: xr.Dataset, /) -> xr.Dataset:
     """The sources that `visibilities` drew, as a sky model, in order of their flux."""
-    names = {k: k.removeprefix("source_") for k in map(str, simulated.coords) if "source_" in k}
+    held = [name for name in map(str, simulated.coords) if name.startswith("source_")]
+    names = {name: name.removeprefix("source_") for name in held}
     if "source_flux" not in names:
         raise InputError("the data hold no drawn sources; they come from xs.simulate.visibilities")
     return xr.Dataset({new: simulated[old].variable for old, new in names.items()})

@@ -74,7 +74,7 @@ class Correlator:
             own, place = noise[:, autos], {name: n for n, name in enumerate(self.made)}
             for name, n in place.items():
                 if (mirror := place.get(name[::-1])) is not None:
-                    noise[:, autos, :, n] = (own[..., n] + own[..., mirror].conj()) / np.sqrt(2)
+                    noise[..., n][:, autos] = (own[..., n] + own[..., mirror].conj()) / np.sqrt(2)
         return noise
 
 

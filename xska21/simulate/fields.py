@@ -30,6 +30,8 @@ _FEWEST_PIXELS, _MOST_PIXELS, _MOST_CELLS = 32, 512, 2**28
 _OVERSAMPLING = 1.15
 # So that the two ends of the band are not neighbours.
 _PADDING = 1.25
+# A signal that is rough already needs no more.
+_ACCURACY = 1e-4
 
 
 def reionization_power(k: np.ndarray) -> np.ndarray:
@@ -78,6 +80,7 @@ def signal_cube(
         flat_coords(axis, axis, cards)
         | {key: labels[key].variable for key in ("frequency", "cosmology")}
         | {"signal_k": xr.Variable("signal_k", k, {"units": "1 / Mpc"})},
+        {"accuracy": _ACCURACY},
     )
 
 

@@ -109,7 +109,7 @@ class Observation(Model):
             coords |= {key: ((), angle, {"units": "deg"}) for key, angle in centre}
         ds = xr.Dataset(coords=coords | array.coords(frequency))
         return ds.isel(antenna_name=np.unique(pairs)).assign_attrs(
-            telescope=array.name, integration_time=self.exposure
+            telescope_name=array.name, integration_time=self.exposure
         )
 
     def _seconds(self, array: Interferometer) -> np.ndarray:
