@@ -121,7 +121,7 @@ def reduce_tiles(
     also: Sequence[str] = (),
 ) -> dict[Index, Solution]:
     """``kernel(block, tile, *solutions)`` of each tile: a small result, made only once."""
-    data = _Waterfalls(ds, tiling, solutions, labels, also)
+    data = Waterfalls(ds, tiling, solutions, labels, also)
     if not data.lazy:
         solutions = tuple(map(computed, solutions))
         results = in_parallel(lambda i: kernel(*data.tile(i), *solutions), list(tiling))
@@ -146,7 +146,7 @@ def map_tiles(
     An output covers the tile's own times. A summary has one entry in their place, and so runs
     along ``stretch``, which counts the tiling's runs of time.
     """
-    data = _Waterfalls(ds, tiling, solutions, labels, also)
+    data = Waterfalls(ds, tiling, solutions, labels, also)
     wanted = [(dtype, False) for dtype in outputs.values()]
     wanted += [(dtype, True) for dtype in (summaries or {}).values()]
     arrays = (_map_lazily if data.lazy else _map_now)(data, kernel, wanted, solutions)
@@ -192,7 +192,7 @@ def _joined(cuts: list[slice], *chunks: Array) -> Array:
     return parts[0] if len(parts) == 1 else namespace(parts[0]).concatenate(parts)
 
 
-class _Waterfalls:
+class Waterfalls:
     """Values, weights and flags, with axes (time, row, frequency), read after the solutions."""
 
     def __init__(
@@ -267,7 +267,7 @@ _Wanted: TypeAlias = list[tuple[DTypeLike, bool]]
 
 
 def _map_now(
-    data: _Waterfalls, kernel: Callable[..., None], wanted: _Wanted, solutions: Sequence[Solution]
+    data: Waterfalls, kernel: Callable[..., None], wanted: _Wanted, solutions: Sequence[Solution]
 ) -> list[Array]:
     xp, solutions = namespace(data.arrays[0]), tuple(map(computed, solutions))
     chunks = [data.chunks(summary) for _, summary in wanted]
@@ -293,7 +293,7 @@ def _filled(
 
 
 def _map_lazily(
-    data: _Waterfalls, kernel: Callable[..., None], wanted: _Wanted, solutions: Sequence[Solution]
+    data: Waterfalls, kernel: Callable[..., None], wanted: _Wanted, solutions: Sequence[Solution]
 ) -> list[Array]:
     name = f"{funcname(kernel).strip('_')}-{uuid4().hex}"
     graph = data.graph(name, functools.partial(_filled, kernel, wanted), solutions)
