@@ -4,6 +4,8 @@ A source in the direction (l, m, n) from the phase centre, with l to the east, g
 V = S exp(+2πi (u l + v m + w (n − 1)) / λ) with the ``UVW`` that the data hold.
 """
 
+import math
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +15,7 @@ from xska21.core.backend import Array, to_host
 from xska21.core.celestial import local_axes, sidereal_time
 from xska21.core.errors import InputError
 from xska21.core.graph import Solution, solve
-from xska21.core.timing import seconds_of
+from xska21.core.timing import seconds_of, stretches
 
 #: Along ``baseline_id``. A visibility is g₁ V g₂*.
 PAIR = ("baseline_antenna1_name", "baseline_antenna2_name")
@@ -25,6 +27,7 @@ SITE = ("site_longitude", "site_latitude", "site_height")
 PHASE_CENTRE = ("phase_ra", "phase_dec")
 
 _TIMES_FOR_SIGN = 5
+_TILE_VALUES = 2**19
 
 
 class Pairs(NamedTuple):
@@ -74,6 +77,21 @@ def phase_centre(ds: xr.Dataset) -> tuple[float, float] | None:
     return float(ra[0]), float(dec[0])
 
 
+def pointings(ds: xr.Dataset) -> list[slice]:
+    """The `stretches` of ascending times, cut wherever the phase centre changes."""
+    starts = {run.start for run in stretches(ds)}
+    for key in set(PHASE_CENTRE) & ds.variables.keys():
+        starts.update((np.flatnonzero(np.diff(np.ravel(ds[key]))) + 1).tolist())
+    return [slice(*run) for run in pairwise([*sorted(starts), ds.sizes["time"]])]
+
+
+def tile_shape(ds: xr.Dataset) -> tuple[int, int]:
+    """Times and baselines of whole spectra, about as many of each: verbs work along either."""
+    spectra = max(1, _TILE_VALUES // ds.sizes["frequency"])
+    times = min(ds.sizes["time"], max(math.isqrt(spectra), spectra // ds.sizes["baseline_id"]))
+    return times, spectra // times
+
+
 def with_uvw(ds: xr.Dataset) -> xr.Dataset:
     """``ds``, once it is seen to have ``UVW``, with its components in that order."""
     _require(ds, ("UVW",), "the baselines")
@@ -87,14 +105,18 @@ def uvw_sign(ds: xr.Dataset) -> Solution:
     It is found from a few times: at once for data in memory, and otherwise as a solution to
     pass to a kernel. What `xska21.open` reads from another program always has +1.
     """
-    order = seconds_of(ds).argsort()
-    few = np.unique(order[np.linspace(0, len(order) - 1, _TIMES_FOR_SIGN).astype(int)])
-    part = with_uvw(ds).isel(time=few)
+    part = with_uvw(ds).isel(time=spread_times(ds, _TIMES_FOR_SIGN))
     held = part.UVW.variable.set_dims(("time", "baseline_id", "uvw_label")).data
-    return solve(_agreement, held, _rough_axes(part), baseline_vectors(ds))
+    return solve(_agreement, held, rough_axes(part), baseline_vectors(ds))
 
 
-def _rough_axes(ds: xr.Dataset) -> np.ndarray:
+def spread_times(ds: xr.Dataset, count: int) -> np.ndarray:
+    """The places of at most ``count`` times, spread evenly from the earliest to the latest."""
+    order = seconds_of(ds).argsort()
+    return np.unique(order[np.linspace(0, len(order) - 1, count).round().astype(int)])
+
+
+def rough_axes(ds: xr.Dataset) -> np.ndarray:
     """(time, 3, 3) from east, north and up to u, v and w, without precession."""
     if not set(PHASE_CENTRE) <= ds.variables.keys():
         return np.broadcast_to(np.eye(3), (ds.sizes["time"], 3, 3))

@@ -71,7 +71,8 @@ class Reader:
         return self._in_cosmology(_opened(self._standardised(stored, paths), paths))
 
     def _in_cosmology(self, ds: xr.Dataset) -> xr.Dataset:
-        if self.cosmology is not None or ("cosmology" not in ds and kind_of(ds) in LAYOUTS):
+        lacks_one = "cosmology" not in ds and kind_of(ds) in LAYOUTS.keys() - {"visibilities"}
+        if self.cosmology is not None or lacks_one:
             return ds.assign_coords(cosmology_coords(self.cosmology or DEFAULT))
         return ds
 

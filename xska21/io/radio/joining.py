@@ -1,6 +1,5 @@
 """The chunks in which visibilities are read, and joining those that several files hold."""
 
-import math
 from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
@@ -11,19 +10,15 @@ import xarray as xr
 
 from xska21.core.errors import InputError
 from xska21.core.model import kind_of
-from xska21.core.visibilities import PAIR, PHASE_CENTRE
+from xska21.core.visibilities import PAIR, PHASE_CENTRE, tile_shape
 
-_CHUNK_VALUES = 2**21
 _LENGTH = "EFFECTIVE_INTEGRATION_TIME"
 
 
 def visibility_chunks(ds: xr.Dataset) -> dict[Hashable, int]:
-    """Whole spectra, in about as many times as baselines: verbs work along either."""
+    """Tiles of whole spectra, in multiples of any stored chunks."""
     stored = ds.VISIBILITY.encoding.get("preferred_chunks", {})
-    times, baselines = ds.sizes["time"], ds.sizes["baseline_id"]
-    rows = max(1, _CHUNK_VALUES * times * baselines // ds.VISIBILITY.size)
-    time = min(times, max(math.isqrt(rows), rows // baselines))
-    chunks: dict[Hashable, int] = {"time": time, "baseline_id": max(1, rows // time)}
+    chunks: dict[Hashable, int] = dict(zip(("time", "baseline_id"), tile_shape(ds), strict=True))
     chunks = {k: stored.get(k, 1) * max(1, n // stored.get(k, 1)) for k, n in chunks.items()}
     return dict.fromkeys(ds.dims, -1) | chunks
 
