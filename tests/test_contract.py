@@ -221,7 +221,7 @@ def test_chunks_change_nothing(call, grid, data):
 def test_order_of_dimensions_and_coordinates_changes_nothing(call, grid):
     ds = sample(grid)
     backwards = dict.fromkeys(ds.dims, slice(None, None, -1))
-    result = CALLS[call](ds.isel(backwards).transpose(*main(ds).dims[::-1]))
+    result = CALLS[call](ds.isel(backwards).transpose(*main(ds).dims[::-1], ...))
     if main(ds).name in result and set(main(result).dims) == set(main(ds).dims):
         assert main(result).dims == main(ds).dims[::-1]
     if grid in SAMPLES:
