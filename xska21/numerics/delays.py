@@ -10,6 +10,7 @@ _INDICES = np.linspace(-4, 0, 9)
 # In cycles across the band.
 _LEAST_DELAY, _DELAY_STEP = 0.01, 0.25
 _LEAST_RATIO, _MOST_RATIO = 0.6, 0.95
+_LEAST_CONCENTRATION = 1e-12
 
 
 # Every mock of a transfer function asks for the same basis.
@@ -36,6 +37,23 @@ def delay_basis(
         rank = int((sizes > tolerance).sum())
         needed[rank:count], count = cycles / band, rank
     return rows.T, needed
+
+
+@lru_cache(maxsize=24)
+def prolate_sequences(channels: tuple[float, ...], delay: float) -> np.ndarray:
+    """The discrete prolate spheroidal sequences of the delays within ±``delay``, on any channels.
+
+    They are the left singular vectors of waves at the nodes of a quadrature over those delays.
+    """
+    offset = np.array(channels) - (channels[0] + channels[-1]) / 2
+    nodes, weights = np.polynomial.legendre.leggauss(
+        2 * math.ceil(1.7 * delay * np.ptp(offset)) + 24
+    )
+    phase, root = np.outer(offset, 2 * np.pi * delay * nodes[nodes > 0]), weights[nodes > 0] ** 0.5
+    waves = np.hstack([np.cos(phase) * root, np.sin(phase) * root])
+    shapes, sizes, _ = np.linalg.svd(waves, full_matrices=False)
+    count = np.count_nonzero(sizes**2 > _LEAST_CONCENTRATION * sizes[0] ** 2)
+    return np.ascontiguousarray(shapes[:, :count])
 
 
 def _falling(cycles: float) -> list[float]:

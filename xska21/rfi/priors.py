@@ -3,14 +3,14 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 import numpy as np
 from scipy.linalg import lapack
 
+from xska21.numerics.delays import prolate_sequences
 from xska21.numerics.kernels import Covariance
 
-_LEAST_CONCENTRATION, _LEAST_VARIANCE = 1e-12, 1e-14
+_LEAST_VARIANCE = 1e-14
 # Of the largest variance to that of the noise.
 _RATIOS = 10.0 ** np.arange(-2, 18, 0.5)
 _MORE_SPECTRA, _MOST_CYCLES = 3, 128
@@ -25,21 +25,10 @@ class Prior:
     variance: np.ndarray
 
 
-@lru_cache(maxsize=24)
 def prolates(channels: tuple[float, ...], delay: float) -> Prior:
-    """The discrete prolate spheroidal sequences of the delays within ±``delay``, on any channels.
-
-    They are the left singular vectors of waves at the nodes of a quadrature over those delays.
-    """
-    offset = np.array(channels) - (channels[0] + channels[-1]) / 2
-    nodes, weights = np.polynomial.legendre.leggauss(
-        2 * math.ceil(1.7 * delay * np.ptp(offset)) + 24
-    )
-    phase, root = np.outer(offset, 2 * np.pi * delay * nodes[nodes > 0]), weights[nodes > 0] ** 0.5
-    waves = np.hstack([np.cos(phase) * root, np.sin(phase) * root])
-    shapes, sizes, _ = np.linalg.svd(waves, full_matrices=False)
-    count = np.count_nonzero(sizes**2 > _LEAST_CONCENTRATION * sizes[0] ** 2)
-    return Prior(np.ascontiguousarray(shapes[:, :count]), np.ones(count))
+    """The `prolate_sequences`, all alike in variance."""
+    shapes = prolate_sequences(channels, delay)
+    return Prior(shapes, np.ones(shapes.shape[1]))
 
 
 def principal_shapes(covariance: Covariance) -> Prior:

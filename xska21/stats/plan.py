@@ -161,7 +161,7 @@ def _plan_volume(
         )
 
     if kind == "cylindrical":
-        across, along = _pair(bins)
+        across, along = bins_by_axis(bins)
         edges = {
             "k_perp": bin_edges(across, reach(slice(2), 0.0), _WAVENUMBER, 12),
             "k_par": bin_edges(along, reach(slice(2, 3), 0.0), _WAVENUMBER, 12),
@@ -222,7 +222,7 @@ def _plan_angular(ds: xr.Dataset, kind: Any, bins: Any) -> Plan:
     return Plan(kind, Maps(grid), dims, grid, axes, "sr", grid.highest_multipole, scale)
 
 
-def _pair(bins: Any) -> tuple[Any, Any]:
+def bins_by_axis(bins: Any) -> tuple[Any, Any]:
     """The bins across the line of sight and along it, given as one for both or as a pair."""
     is_pair = isinstance(bins, tuple | list) and len(bins) == 2
     is_pair = is_pair and not any(isinstance(part, float) for part in bins)

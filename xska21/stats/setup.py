@@ -44,7 +44,9 @@ class Setup:
     def of(cls, ds: xr.Dataset, kind: str, pairing: Pairing, **options: Any) -> "Setup":
         """The setup for ``ds``, whose coordinates ascend, from the options of `pspec`."""
         require_known(options, ("bins", "k_perp", "k_par", "wedge", "weighted", "taper"), "option")
-        cuts = {k: _cut(options[k], k) for k in ("k_perp", "k_par") if options.get(k) is not None}
+        cuts = {
+            k: kept_range(options[k], k) for k in ("k_perp", "k_par") if options.get(k) is not None
+        }
         if options.get("wedge") is not None and options["wedge"] is not False:
             edge = edge_of(options["wedge"])
             cuts["wedge"] = edge.angle, edge.buffer
@@ -115,7 +117,7 @@ class Setup:
         return xr.Dataset(variables, {**kept, **coords}, self.record())
 
 
-def _cut(limits: Any, name: str) -> tuple[float, float]:
+def kept_range(limits: Any, name: str) -> tuple[float, float]:
     """The range to keep; either end may be None."""
     if not hasattr(limits, "__len__") or np.ndim(limits[0]) or len(limits) != 2:
         raise InputError(f"{name} must be the least and the most to keep, as (0.05, None)")
@@ -128,16 +130,21 @@ def _cut(limits: Any, name: str) -> tuple[float, float]:
     return ends[0], ends[1]
 
 
-def _window(name: Any, positions: np.ndarray) -> np.ndarray:
-    """A taper from `scipy.signal.get_window`, at the true positions of the samples."""
+def named_taper(name: Any, size: int) -> np.ndarray:
+    """A symmetric taper from `scipy.signal.get_window`."""
     from scipy.signal import get_window
 
     try:
-        fine = get_window(name, 2049, fftbins=False)
+        return get_window(name, size, fftbins=False)
     except (ValueError, TypeError):
         raise InputError(
             f"{name!r} is not a taper; use a SciPy window, such as 'hann' or ('tukey', 0.3)"
         ) from None
+
+
+def _window(name: Any, positions: np.ndarray) -> np.ndarray:
+    """A taper at the true positions of the samples."""
+    fine = named_taper(name, 2049)
     margin = np.ptp(positions) / max(len(positions) - 1, 1) / 2
     span = np.linspace(positions[0] - margin, positions[-1] + margin, len(fine))
     return np.interp(positions, span, fine).clip(0)
