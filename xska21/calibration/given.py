@@ -10,6 +10,7 @@ import xarray as xr
 from dask.base import is_dask_collection
 
 from xska21.calibration.applying import Product
+from xska21.calibration.arrays.tables import with_table
 from xska21.calibration.intervals import Intervals
 from xska21.calibration.method import METHODS
 from xska21.calibration.record import (
@@ -31,21 +32,25 @@ from xska21.core.waterfalls import Tile
 @METHODS.register("given")
 @dataclass(frozen=True)
 class Given:
-    """Divide by known gains, and remove the diode at its stated temperature.
+    """Divide by known gains, and remove a scan's diode at its stated temperature.
 
     Parameters
     ----------
     gains
         The scan's unit per K: a number, a DataArray along any of its dimensions, or a calibrated
         scan. They are matched by their coordinates. One that is not positive flags its samples.
+        For visibilities: a table of complex gains from `~xska21.open`, calibrated visibilities,
+        or a DataArray along ``antenna_name`` and any of ``time``, ``frequency`` and ``jones``.
     """
 
-    kinds: ClassVar[tuple[Kind, ...]] = ("scan",)
+    kinds: ClassVar[tuple[Kind, ...]] = ("scan", "visibilities")
 
     gains: Any = None
 
     def calibrate(self, data: xr.Dataset) -> xr.Dataset:
-        """``data`` in K, without the diode."""
+        """``data`` divided by the gains; a scan is then in K, without the diode."""
+        if "VISIBILITY" in data:
+            return with_table(data, self.gains)
         gain, raw = self._gain(data), data.SPECTRUM
         divided = data.assign(SPECTRUM=(raw.variable / gain).astype(raw.dtype))
         divided.SPECTRUM.attrs = raw.attrs | {"units": "K"}

@@ -10,13 +10,19 @@ from xska21.core.registry import Registry
 
 @runtime_checkable
 class Calibrator(Protocol):
-    """A calibration method. Its data have ascending axes and no extra ones, and may be lazy."""
+    """A calibration method. Its data have ascending axes, and may be lazy.
+
+    They have no extra dimension, except that visibilities always have ``polarization``.
+    """
 
     #: The kinds of data that it calibrates.
     kinds: ClassVar[tuple[Kind, ...]]
 
     def calibrate(self, data: xr.Dataset) -> xr.Dataset:
-        """The new variables: the data, ``WEIGHT``, ``FLAG``, ``gain`` and any other solutions."""
+        """The new variables: the data, ``WEIGHT``, ``FLAG``, ``gain`` and any other solutions.
+
+        For visibilities it is the whole Dataset, with ``gain`` times any that it had.
+        """
 
 
 #: The methods that `calibrate` knows by name.

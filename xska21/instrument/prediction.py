@@ -114,9 +114,9 @@ def _predictor(observer: Observer, *parts: xr.Dataset) -> Predictor:
     return Predictor(observer, [(Pixels if "SKY" in part else Points).of(part) for part in parts])
 
 
-def tile_sizes(ds: xr.Dataset, parts: Sequence[xr.Dataset] = ()) -> dict[str, Any]:
-    """Of tiles that hold every baseline, which is what makes a prediction fast."""
-    width = ds.sizes["baseline_id"] * ds.sizes.get("polarization", 1)
+def tile_sizes(ds: xr.Dataset, parts: Sequence[xr.Dataset] = (), cost: int = 1) -> dict[str, Any]:
+    """Of tiles that hold every baseline, as fast predictions need; smaller at a higher ``cost``."""
+    width = cost * ds.sizes["baseline_id"] * ds.sizes.get("polarization", 1)
     spectra = width * ds.sizes["frequency"]
     times = max(1, _TILE_VALUES // spectra)
     if any("SKY" in part for part in parts):
