@@ -6,7 +6,7 @@ import xska21 as xs
 from tests.support import mappings
 from tests.support.mappings import FOREGROUNDS, SMALL, dense_gls, pixels_of, rms_error, toy
 
-METHODS = list(xs.mapmaking.METHODS)
+METHODS = [m for m in xs.mapmaking.METHODS if "scan" in xs.mapmaking.METHODS[m].kinds]
 NARROW = SMALL | {"channels": 32, "band": (1e9, 1.0064e9)}
 
 

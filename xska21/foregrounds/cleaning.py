@@ -11,14 +11,15 @@ from dask.base import is_dask_collection
 from xska21.core.coordinates import grid_fingerprint
 from xska21.core.errors import InputError
 from xska21.core.graph import computed
-from xska21.core.model import CUBES, as_dataset, extra_dims, kind_of, pixel_dims
+from xska21.core.model import CUBES, WATERFALLS, as_dataset, extra_dims, kind_of, pixel_dims
 from xska21.core.verb import verb
 from xska21.foregrounds.method import METHODS, Cleaner
 from xska21.foregrounds.scans import clean_scan
 from xska21.foregrounds.steps import Step, recorded_steps, take_step
+from xska21.foregrounds.visibilities import clean_visibilities
 
 
-@verb(*CUBES, "scan", whole=lambda _: ["n_modes"])
+@verb(*CUBES, *WATERFALLS, whole=lambda _: ["n_modes"])
 def clean(
     cube: xr.Dataset,
     /,
@@ -27,12 +28,13 @@ def clean(
     like: xr.Dataset | None = None,
     **options: Any,
 ) -> xr.Dataset:
-    """Remove the foregrounds from a cube; or from a scan, the modes that hold its 1/f noise.
+    """Remove the foregrounds from a cube or visibilities; or from a scan, its 1/f noise.
 
     Parameters
     ----------
     cube
-        A flat or HEALPix cube; or a scan, which is cleaned a dish and a stretch at a time.
+        A flat or HEALPix cube; a scan, which is cleaned a dish and a stretch at a time; or
+        visibilities, which take ``"wedge"`` (their default) or ``"gpr"``.
     method
         A method's name (``"pca"`` by default), any `~xska21.foregrounds.Cleaner`, or a list of
         those to apply in turn.
@@ -47,10 +49,15 @@ def clean(
         ``SKY`` is the residual and ``FOREGROUND`` what was removed; both are NaN where data
         are missing. The method's fit comes with them: for PCA, ``mixing_matrix``,
         ``eigenvalues``, ``mean_spectrum``, ``channel_weight`` and ``n_modes``. A scan has its
-        residual in ``SPECTRUM``, and of the fit only ``n_modes``.
+        residual in ``SPECTRUM``, and of the fit only ``n_modes``; visibilities have theirs in
+        ``VISIBILITY``.
     """
     if "n_modes" in cube.dims:
         raise InputError("the cube was cleaned with several n_modes; select one to clean it again")
+    if kind_of(cube) == "visibilities":
+        if like is not None:
+            raise InputError("like= is for cubes; each baseline has its own fit")
+        return clean_visibilities(cube, method or "wedge", options)
     methods = METHODS.chain("pca" if method is None else method, options, cube)
     if kind_of(cube) == "scan":
         if like is not None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import ducc0
 import numpy as np
+from scipy.constants import speed_of_light
 
 from xska21.core.backend import Array, to_host
 from xska21.core.threads import thread_count
@@ -19,13 +20,19 @@ FINEST_SINGLE = 2e-5
 _FEWEST_PIXELS = 32
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Field:
     """Pixels in direction cosines, each pair as (y, x). Pixel ``shape // 2`` is at ``centre``."""
 
     shape: tuple[int, int]
     step: tuple[float, float]
     centre: tuple[float, float] = (0.0, 0.0)
+    #: For a grid that is only roughly so, the (l, m, n − 1) of each pixel. That is slower.
+    points: np.ndarray | None = None
+
+    def doubled(self) -> "Field":
+        """Every offset between two of its pixels."""
+        return Field((2 * self.shape[0], 2 * self.shape[1]), self.step)
 
     def cosines(self) -> tuple[np.ndarray, np.ndarray]:
         """The m of each row as a column, and the l of each column."""
@@ -53,6 +60,10 @@ def grid(
     """
     values = _at_precision(values, np.complex64, accuracy)
     real = values.real.dtype
+    if field.points is not None:
+        values = (values if weight is None else values * to_host(weight)).ravel()
+        image = _scattered(values, _waves(uvw, frequency), field.points, accuracy, forward=True)
+        return image.real.astype(real).reshape(field.shape)
     shape, inner = _padding(field)
     image = ducc0.wgridder.vis2dirty(
         vis=values,
@@ -74,11 +85,34 @@ def degrid(
 ) -> np.ndarray:
     """The (row, frequency) visibilities of an image of the flux in each pixel: `grid`'s adjoint."""
     image = _at_precision(image, np.float32, accuracy)
+    if field.points is not None:
+        waves = _waves(uvw, frequency)
+        values = _scattered(image.ravel(), field.points, waves, accuracy, forward=False)
+        return values.reshape(len(uvw), -1)
     shape, inner = _padding(field)
     if shape != image.shape:
         image, given = np.zeros(shape, image.dtype), image
         image[inner] = given
     return ducc0.wgridder.dirty2vis(dirty=image, **_shared(uvw, frequency, field, accuracy, w_term))
+
+
+def _waves(uvw: Array, frequency: Array) -> np.ndarray:
+    """(sample, 3) radians of phase for each unit of direction cosine."""
+    wavenumber = 2 * np.pi * np.atleast_1d(frequency)[:, None] / speed_of_light
+    return (to_host(uvw)[:, None] * wavenumber).reshape(-1, 3)
+
+
+def _scattered(
+    values: np.ndarray, given: np.ndarray, wanted: np.ndarray, accuracy: float, *, forward: bool
+) -> np.ndarray:
+    return ducc0.nufft.experimental.nu2nu(
+        points_in=values.astype(complex),
+        coord_in=given,
+        coord_out=wanted,
+        forward=forward,
+        epsilon=accuracy,
+        nthreads=thread_count(),
+    )
 
 
 def _at_precision(array: Array, single: type, accuracy: float) -> np.ndarray:

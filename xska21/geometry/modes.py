@@ -61,7 +61,7 @@ class Lattice:
     """
 
     def __init__(self, shape: Sequence[int], lengths: Sequence[float]) -> None:
-        self.shape = tuple(shape)
+        self.shape, self.lengths = tuple(shape), tuple(lengths)
         self.ndim = sum(size > 1 for size in shape)
         self.volume = math.prod(lengths)
         kx, ky, self.k_par = (

@@ -1,4 +1,4 @@
-"""Which samples of a scan go into which split."""
+"""Which samples of a scan, or of visibilities, go into which split."""
 
 from typing import Any
 
@@ -7,26 +7,28 @@ import pandas as pd
 import xarray as xr
 
 from xska21.core.errors import InputError
+from xska21.core.model import kind_of, layout_of
 from xska21.core.timing import stretches
 from xska21.core.units import whole_number
 
-_DIMS = ("time", "antenna_name")
 _MOST_SPLITS = 1024
 
 
 def with_labels(scan: xr.Dataset, splits: Any) -> xr.Dataset:
     """``scan`` with any labels that ``splits`` gives as the coordinate ``split_label``."""
-    if splits is None or (isinstance(splits, str) and splits in ("dish", "time")):
+    dims = layout_of(scan)[1][:2]
+    named = ("dish", "time") if kind_of(scan) == "scan" else ("time",)
+    if splits is None or (isinstance(splits, str) and splits in named):
         return scan
     if isinstance(splits, str) and splits in scan.variables:
         splits = scan[splits]
     if not isinstance(splits, xr.DataArray):
-        along = [dim for dim in _DIMS if np.shape(splits) == (scan.sizes[dim],)]
+        along = [dim for dim in dims if np.shape(splits) == (scan.sizes[dim],)]
         splits = xr.DataArray(splits, dims=along) if len(along) == 1 else None
-    if splits is None or not splits.ndim or not set(splits.dims) <= set(_DIMS):
+    if splits is None or not splits.ndim or not set(splits.dims) <= set(dims):
         raise InputError(
-            "splits= must be 'dish', 'time', or labels along time or antenna_name: "
-            "the name of a coordinate, a DataArray, or one label for each time or each dish"
+            f"splits= must be {', '.join(map(repr, named))}, or labels along {' or '.join(dims)}: "
+            "the name of a coordinate, a DataArray, or one label for each step along either"
         )
     try:
         xr.align(scan, splits, join="exact", copy=False)
@@ -44,8 +46,15 @@ def split_numbers(
             raise InputError("n_splits= goes with splits='dish' or splits='time'")
         return (xr.Variable((), 0), np.arange(1)) if splits is None else _labelled(scan.split_label)
     count = whole_number(2 if count is None else count, "n_splits", least=2)
+    if kind_of(scan) == "visibilities":
+        if (times := scan.sizes["time"]) < count:
+            raise InputError(f"{count} splits need as many times, and the data have {times}")
+        # Interleaved, so that they sample the same parts of the uv plane.
+        return xr.Variable("time", np.arange(times) % count), np.arange(count)
     runs = stretches(scan)
-    parts, noun = (scan.sizes[_DIMS[1]], "dishes") if splits == "dish" else (len(runs), "stretches")
+    parts, noun = (
+        (scan.sizes["antenna_name"], "dishes") if splits == "dish" else (len(runs), "stretches")
+    )
     if parts < count:
         raise InputError(f"{count} splits need as many {noun}, and the scan has {parts}")
     if splits == "dish":

@@ -15,6 +15,7 @@ _PHRASES = {
     ("noise", "only if shared"): "any shared noise included",
     ("noise", "subtracted"): "noise subtracted",
     ("beam", "included"): "beam not removed",
+    ("beam", "primary unknown"): "beam not removed, and no primary beam in its window",
     ("beam", "unknown"): "any beam not removed",
     ("signal_loss", "corrected"): "signal loss corrected",
     ("signal_loss", "partly corrected"): "signal loss corrected for the last cleaning alone",
@@ -37,6 +38,9 @@ def contents(
         state["noise"] = "subtracted" if less_noise else "only if shared"
     if any("beam_fwhm" in ds.coords for ds in fields):
         state["beam"] = "included"
+    if dirty := [ds for ds in fields if "uv_sampling" in ds]:
+        known = all("primary_beam_fwhm" in ds.coords for ds in dirty)
+        state["beam"] = "included" if known else "primary unknown"
     as_scan = any("scan_cleaning" in ds.attrs for ds in fields)
     if as_scan or any("cleaning" in ds.attrs for ds in fields):
         state["signal_loss"] = "uncorrected"

@@ -23,6 +23,7 @@ from xska21.stats.noise import known_noise, noise_power
 from xska21.stats.pairing import Pairing, crossed_dims
 from xska21.stats.plan import Plan, SpectrumKind
 from xska21.stats.restoration import Restoration
+from xska21.stats.sampling import with_sampling
 from xska21.stats.setup import Setup
 from xska21.stats.spectrometer import Spectrometer
 
@@ -100,7 +101,8 @@ def pspec(
     filters = recorded_filters(fields) if transfer is None else []
     transfer = None if transfer is False else transfer
     if kind == "maps":
-        return maps_spectrum(setup, plan, pairing, fields, unit, known, transfer)
+        spectrum = maps_spectrum(setup, plan, pairing, fields, unit, known, transfer)
+        return with_sampling(spectrum, setup, plan, pairing, fields)
     if isinstance(known, xr.Dataset):
         known = on_bins(known, "noise", sizes, coords)
     cleaned = next((field for field in fields if "cleaning" in field.attrs), ds)
@@ -116,6 +118,7 @@ def pspec(
     spectrum = setup.labelled(sizes, coords, solution, units, ds.SKY.data)
     window = beam_window(plan, fields, once=bool(pairing.galaxies)).reshape(tuple(sizes.values()))
     spectrum["beam_window"] = (tuple(sizes), beside(window, ds.SKY.data), {"units": "1"})
+    spectrum = with_sampling(spectrum, setup, plan, pairing, fields)
     state = contents(
         fields,
         crossed=not pairing.is_auto,
