@@ -15,13 +15,14 @@ from xska21.cli.cluster import workplace
 from xska21.cli.terminal import print_facts
 from xska21.core.errors import InputError
 from xska21.core.model import kind_of
+from xska21.core.msv4 import dataset_of
 from xska21.core.units import parse_unit
 from xska21.instrument.beam import dish_fwhm
 from xska21.io.catalogues import catalogue
 from xska21.io.frequency import read_table
 from xska21.io.opening import open
 from xska21.io.paths import expand
-from xska21.pipeline.analysis import OUTPUTS, analyse
+from xska21.pipeline.analysis import OUTPUTS, analyse_any
 from xska21.pipeline.measurements import Choices
 from xska21.pipeline.reduction import Reduction
 from xska21.pipeline.summary import describe
@@ -40,6 +41,7 @@ __all__ = [
     "parse_noise",
     "parse_range",
     "read_cube",
+    "read_gains",
     "read_galaxies",
     "read_signal",
     "run",
@@ -88,6 +90,11 @@ def read_cube(path: Path | None) -> xr.Dataset | None:
     return None if path is None else open(path)
 
 
+def read_gains(files: str | None) -> xr.Dataset | None:
+    """``--gains``."""
+    return None if files is None else open(files)
+
+
 def read_galaxies(path: Path | None, randoms: str | None, bias: float | None) -> xr.Dataset | None:
     """``--galaxies`` as ``cross=`` takes it."""
     if path is None and randoms is None and bias is None:
@@ -111,16 +118,15 @@ def parse_modes(text: str | None) -> int | list[int] | None:
     return counts if counts[1:] else counts[0]
 
 
-def parse_range(text: str | None) -> tuple[float | None, ...] | None:
+def parse_range(text: str | None, unit: str = "1/Mpc") -> tuple[float | None, ...] | None:
     """A cut, such as ``0.05:`` or ``0.02:0.3``, as `pspec` takes it."""
     if text is None:
         return None
     try:
         low, high = (float(end) if end.strip() else None for end in text.split(":"))
     except ValueError:
-        raise InputError(
-            f"{text!r} is not a range in 1/Mpc; write it as 0.05: or 0.02:0.3"
-        ) from None
+        example = "150:160" if unit == "MHz" else "0.05: or 0.02:0.3"
+        raise InputError(f"{text!r} is not a range in {unit}; write it as {example}") from None
     return low, high
 
 
@@ -158,9 +164,11 @@ def run(
         raise InputError(f"the file holds {', '.join(_members(cube))}; pick one with variable=")
     mpl.use("agg")
     with workplace(scheduler, workers) as progress:
-        found = analyse(cube, output, choices, overwrite=overwrite, truth=truth, progress=progress)
+        found = analyse_any(
+            cube, output, choices, overwrite=overwrite, truth=truth, progress=progress
+        )
     written = [str(output / name) for name in OUTPUTS if (output / name).exists()]
-    print_facts(found.choices | found.flags | found.verdicts() | {"Written": "\n".join(written)})
+    print_facts(found | {"Written": "\n".join(written)})
 
 
 def demo(
@@ -183,5 +191,5 @@ def info(data: xr.Dataset | xr.DataTree) -> None:
 
 
 def _members(tree: xr.DataTree) -> dict[str, xr.Dataset]:
-    nodes = {path: node.to_dataset() for path, node in tree.subtree_with_keys}
+    nodes = {path: dataset_of(node) for path, node in tree.subtree_with_keys}
     return {path: ds for path, ds in nodes.items() if kind_of(ds)}

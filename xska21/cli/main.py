@@ -10,7 +10,7 @@ import typer
 from xska21.core.errors import InputError
 
 app = typer.Typer(
-    help="21-cm cosmology: from a sky cube to a cleaned cube and its power spectrum.",
+    help="21-cm cosmology: from a sky cube, scans or visibilities to a power spectrum.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -26,7 +26,7 @@ Files = Annotated[
     list[str],
     typer.Argument(
         help="A FITS, zarr or netCDF cube; several, as splits; FITS files, one per channel; "
-        "or scans.",
+        "scans; or visibilities.",
         metavar="FILE...",
     ),
 ]
@@ -39,8 +39,10 @@ Frequency = Annotated[
 FrequencyAxis = Annotated[
     int | None, _option("The FITS axis that is frequency, where its length does not tell.")
 ]
-Units = Annotated[str | None, _option("The unit of the cube, in place of the file's.")]
-Variable = Annotated[str | None, _option("The array, FITS extension or set-up to read.")]
+Units = Annotated[
+    str | None, _option("The unit of the cube or visibilities, in place of the file's.")
+]
+Variable = Annotated[str | None, _option("The array, FITS extension, set-up or column to read.")]
 BeamFwhm = Annotated[float | None, _option("The beam's width in degrees, in every channel.")]
 Overwrite = Annotated[bool, _option("Replace the results of an earlier run.", "--overwrite")]
 Mocks = Annotated[
@@ -106,6 +108,10 @@ def run(
     splits: Annotated[
         str | None, _option("For a scan: time, dish, none, or a coordinate of labels.")
     ] = None,
+    gains: Annotated[
+        str | None, _option("For visibilities: a file, or quoted glob, of gains to apply.")
+    ] = None,
+    band: Annotated[str | None, _option("For visibilities: the MHz to keep, as 150:160.")] = None,
     n_mocks: Mocks = 100,
     seed: Seed = 0,
     scheduler: Scheduler = None,
@@ -113,7 +119,7 @@ def run(
     gpu: Gpu = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """From a cube or raw scans to a loss-corrected power spectrum and a report."""
+    """From a cube, raw scans or visibilities to a power spectrum and a report."""
     from xska21.cli import commands
 
     reading = {"weight": weight, "frequency": frequency, "frequency_axis": frequency_axis}
@@ -124,6 +130,8 @@ def run(
         k_perp=commands.parse_range(k_perp),
         k_par=commands.parse_range(k_par),
         galaxies=commands.read_galaxies(galaxies, randoms, galaxy_bias),
+        gains=commands.read_gains(gains),
+        band=commands.parse_range(band, "MHz"),
         reduction=commands.Reduction(
             *(commands.read_cube(sky), diode_temperature, commands.read_cube(like)),
             *(pixel_size, nside, splits),
@@ -195,7 +203,8 @@ def challenge(
 @app.command()
 def info(
     files: Annotated[
-        list[str], typer.Argument(help="A cube, or a result that xska21 saved.", metavar="FILE...")
+        list[str],
+        typer.Argument(help="Data, gains, or a result that xska21 saved.", metavar="FILE..."),
     ],
     frequency: Frequency = None,
     frequency_axis: FrequencyAxis = None,

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 _OPTIONS = (
     "frequency_axis|frequency|weight|beam_fwhm|units|variable|signal|noise|bins|k_perp|k_par|"
-    "sky|like|pixel_size|nside|splits"
+    "sky|like|pixel_size|nside|splits|gains|band"
 )
 
 

@@ -124,7 +124,7 @@ class Reader:
             raise InputError(f"{path.name} has its frequencies and units already; give neither")
         if self.weight is None and self.beam_fwhm is None:
             return ds
-        if kind_of(ds) not in (CUBES if self.weight is not None else (*CUBES, "scan")):
+        if kind_of(ds) not in (CUBES if self.weight is not None else (*CUBES, *WATERFALLS)):
             option = "beam_fwhm" if self.weight is None else "weight"
             raise InputError(f"{path.name} is not a cube; omit {option}=")
         hertz = ds.frequency.values

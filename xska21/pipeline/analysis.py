@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 import dask
 import numpy as np
@@ -15,6 +16,7 @@ from xska21.io.atomic import staged
 from xska21.io.opening import open
 from xska21.io.saving import save
 from xska21.pipeline import reduction
+from xska21.pipeline.interferometry import analyse_visibilities
 from xska21.pipeline.measurements import Choices, Measurements, is_wide, measure
 from xska21.pipeline.progress import Progress
 from xska21.pipeline.report import Findings, write_report
@@ -27,6 +29,7 @@ OUTPUTS = (
     *("cleaned.zarr", "cleaned_coadd.zarr", "pspec.nc", "pspec_radial.nc"),
     *("pspec_galaxies.nc", "stack.nc", "nulls.nc", "report.html"),
     *reduction.OUTPUTS,
+    "pspec_delay.nc",
 )
 
 
@@ -60,8 +63,27 @@ def analyse(
     return findings
 
 
+def analyse_any(
+    data: xr.Dataset,
+    directory: Path,
+    choices: Choices,
+    *,
+    overwrite: bool,
+    truth: xr.DataArray | None,
+    progress: Progress,
+) -> dict[str, str]:
+    """`analyse`, which visibilities may take too. Returns what was chosen and found, in words."""
+    if kind_of(data) == "visibilities":
+        with staged(directory, OUTPUTS, overwrite) as folder:
+            return analyse_visibilities(data, folder, choices, progress)
+    if choices.gains is not None or choices.band is not None:
+        raise InputError("gains= and band= are for visibilities; omit them")
+    options: dict[str, Any] = {"overwrite": overwrite, "truth": truth, "progress": progress}
+    return analyse(data, directory, choices, **options).summary()
+
+
 def _prepared(cube: xr.Dataset, choices: Choices) -> xr.Dataset:
-    cube = measured(checked(cube, "run", (*CUBES, "scan")))
+    cube = measured(checked(cube, "run", (*CUBES, "scan", "visibilities")))
     if "cleaning" in cube.attrs:
         raise InputError("this cube has been cleaned already; run on the original")
     if choices.reduction:

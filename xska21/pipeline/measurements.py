@@ -43,6 +43,9 @@ class Choices:
     k_par: Any = None
     galaxies: xr.Dataset | None = None
     reduction: Reduction = Reduction()
+    #: For visibilities: a table of gains, and the least and the most MHz to keep.
+    gains: xr.Dataset | None = None
+    band: Any = None
 
     def place(self, ds: xr.Dataset) -> xr.Dataset:
         """``ds`` on the device that does the work."""

@@ -5,7 +5,6 @@ import io
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from importlib.resources import files
 from pathlib import Path
 from typing import Any, Self
 
@@ -39,7 +38,7 @@ class Findings:
     def of(cls, cleaned: xr.Dataset, given: int, found: Measurements, choices: Choices) -> Self:
         """From the cleaned cube, the count of good voxels before flagging, and the results."""
         figures = {
-            view or "residual": _png(plot(cleaned, view)) for view in (None, "flags", "eigenvalues")
+            view or "residual": png(plot(cleaned, view)) for view in (None, "flags", "eigenvalues")
         }
         made = _choices(cleaned, found["pspec"]["spectrum"], vars(choices)) | _tests(found, choices)
         first = cleaned.isel(n_modes=0) if "n_modes" in cleaned.dims else cleaned
@@ -47,8 +46,12 @@ class Findings:
 
     def after_scan(self, facts: dict[str, str], occupancy: xr.Dataset) -> Self:
         """With how the cube was made, and the flags of its scan."""
-        figures = self.figures | {"occupancy": _png(plot(occupancy))}
+        figures = self.figures | {"occupancy": png(plot(occupancy))}
         return replace(self, choices=facts | self.choices, figures=figures)
+
+    def summary(self) -> dict[str, str]:
+        """The lines for the terminal."""
+        return self.choices | self.flags | self.verdicts()
 
     def verdicts(self) -> dict[str, str]:
         """A line for each fit and each null test."""
@@ -66,24 +69,31 @@ class Findings:
 
 
 def write_report(findings: Findings, path: Path) -> None:
-    """Write the report. Text from the user's files is escaped."""
+    """Write the report of a cube or a scan."""
     found = findings.measured
     nulls = [
-        {"name": name.replace("_", " "), "figure": _png(plot(null)), "table": null_table(null)}
+        {"name": name.replace("_", " "), "figure": png(plot(null)), "table": null_table(null)}
         for name, null in found.get("nulls", {}).items()
     ]
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    template = environment.from_string(
-        files(__package__).joinpath("report.html").read_text("utf-8")
-    )
-    page = template.render(
+    write_page(
+        path,
+        "report.html",
         found=findings,
         sections=[_section(**parts) for parts in found.values() if "spectrum" in parts],
-        stack=_png(plot(found["stack"]["stack"])) if "stack" in found else None,
+        stack=png(plot(found["stack"]["stack"])) if "stack" in found else None,
         nulls=nulls,
-        version=__version__,
         least=LEAST_TRANSFER,
     )
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    """Fill in one of this package's templates. Text from the user's files is escaped."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    page = environment.get_template(template).render(version=__version__, **values)
     path.write_text(page, encoding="utf-8")
 
 
@@ -101,10 +111,11 @@ def _section(
         plot(covariance, ax=axes[2])
     cross = json.loads(spectrum.attrs["estimator"]).get("cross")
     tables = {"table": spectrum_table(spectrum, loss), "fit": fit_table(spectrum)}
-    return {**spectrum.attrs, **tables, "figure": _png(figure), "cross": cross}
+    return {**spectrum.attrs, **tables, "figure": png(figure), "cross": cross}
 
 
-def _png(figure: Figure) -> str:
+def png(figure: Figure) -> str:
+    """The figure in base 64. It is then closed."""
     image = io.BytesIO()
     figure.savefig(image, format="png", dpi=110, metadata={"Software": None})
     plt.close(figure)

@@ -66,6 +66,15 @@ def spectrum_table(spectrum: xr.Dataset, loss: xr.Dataset) -> Table | None:
     )
 
 
+def limit_table(spectrum: xr.Dataset) -> Table:
+    """A spectrum on k with its upper limits."""
+    per_fold = convert(spectrum, "mK", delta2=True)
+    columns = [("k", spectrum.k), ("power", spectrum.power), ("error", spectrum.error)]
+    columns += [("Δ²", per_fold.power), ("upper limit of Δ²", per_fold.upper_limit)]
+    named = {f"{name} [{column.attrs['units']}]": column for name, column in columns}
+    return _rows(named | {"modes": spectrum.mode_count})
+
+
 def fit_table(fit: xr.Dataset) -> Table | None:
     """The amplitude, its significance and the goodness of the fit."""
     if "amplitude" not in fit:

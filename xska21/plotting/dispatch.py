@@ -12,6 +12,7 @@ from xska21.core.backend import dataset_to_host
 from xska21.core.errors import InputError
 from xska21.core.model import CUBES, WATERFALLS, Kind, as_dataset, checked, extra_dims, kind_of
 from xska21.plotting.checks import draw_covariance, draw_null, draw_stack
+from xska21.plotting.coverage import draw_coverage
 from xska21.plotting.cubes import draw_cube, draw_eigenvalues, draw_flags, draw_modes, draw_slices
 from xska21.plotting.noise import draw_noise
 from xska21.plotting.scores import draw_radars, draw_residuals, radar_height, ranked
@@ -19,19 +20,42 @@ from xska21.plotting.spectra import draw_spectrum, draw_transfer
 from xska21.plotting.style import first_plane
 from xska21.plotting.waterfalls import draw_occupancy, draw_waterfall, draw_waterfall_flags
 
-_VIEWS = {None: draw_cube, "flags": draw_flags, "eigenvalues": draw_modes}
-_WATERFALL_VIEWS = {None: draw_waterfall, "flags": draw_waterfall_flags}
-_IN_ONE: dict[Kind, Callable[[Axes, xr.Dataset], None]] = {
-    "transfer": draw_transfer,
-    "covariance": draw_covariance,
-    "null": draw_null,
+#: For each kind of data, what draws each view of its first plane in two axes.
+_VIEWS: dict[Kind | None, dict[str | None, Callable[[Axes, Axes, xr.Dataset, str], None]]] = {
+    **{k: {None: draw_cube, "flags": draw_flags, "eigenvalues": draw_modes} for k in CUBES},
+    "box": {None: draw_slices},
+    "scan": {None: draw_waterfall, "flags": draw_waterfall_flags},
+    "visibilities": {None: draw_waterfall, "flags": draw_waterfall_flags, "uv": draw_coverage},
+}
+
+
+def _eigenvalues(ax: Axes, ds: xr.Dataset) -> None:
+    note, ds = first_plane(ds, [dim for dim in ds.eigenvalues.dims if dim != "eigenmode"])
+    draw_eigenvalues(ax, ds.eigenvalues, int(ds.get("n_modes", 0)), note)
+
+
+def _occupancy(left: Axes, middle: Axes, right: Axes, ds: xr.Dataset) -> None:
+    note, ds = first_plane(ds, list(ds.occupancy.dims))
+    draw_occupancy(left, middle, right, ds, note)
+
+
+#: The number of axes, and what draws in them: by a result's kind, or else by a variable of it.
+_RESULTS: dict[Any, tuple[int, Callable[..., None]]] = {
+    "spectrum": (1, draw_spectrum),
+    "transfer": (1, draw_transfer),
+    "covariance": (1, draw_covariance),
+    "null": (1, draw_null),
+    "stack": (2, draw_stack),
+    "eigenvalues": (1, _eigenvalues),
+    "noise_density": (1, draw_noise),
+    "occupancy": (3, _occupancy),
 }
 
 
 def plot(
     data: xr.Dataset | xr.DataArray,
     /,
-    view: Literal["flags", "eigenvalues", "residuals", "radar"] | None = None,
+    view: Literal["flags", "eigenvalues", "uv", "gains", "residuals", "radar"] | None = None,
     *,
     truth: xr.Dataset | None = None,
     ax: Any = None,
@@ -44,8 +68,8 @@ def plot(
         What to draw.
     view
         For a cube, ``"flags"`` or ``"eigenvalues"`` in place of its maps. For a scan or
-        visibilities, ``"flags"`` in place of a waterfall. For a scoreboard, ``"residuals"`` or
-        ``"radar"`` in place of both.
+        visibilities, ``"flags"`` in place of a waterfall; for visibilities also ``"uv"``, their
+        coverage. For a scoreboard, ``"residuals"`` or ``"radar"`` in place of both.
     truth
         For a spectrum, another to draw as a line behind it.
     ax
@@ -56,40 +80,20 @@ def plot(
     kind = kind_of(ds)
     if kind == "scoreboard":
         return _plot_scores(ranked(ds.compute()), view, ax)
-    views: dict[Any, Any] = (
-        _VIEWS if kind in CUBES else _WATERFALL_VIEWS if kind in WATERFALLS else {None: draw_slices}
-    )
-    if view not in views:
-        raise InputError(
-            f"there is no {view!r} view of these data; a cube has 'flags' and 'eigenvalues', "
-            "and scans and visibilities have 'flags'"
-        )
-    if kind == "spectrum":
-        ds, truth = ds.compute(), None if truth is None else dataset_to_host(truth).compute()
-        axes = _axes(ax, 1)
-        draw_spectrum(axes[0], ds if "error" in ds else ds.assign(error=0 * ds.power), truth)
-    elif kind in _IN_ONE:
-        ds, axes = ds.compute(), _axes(ax, 1)
-        _IN_ONE[kind](axes[0], ds)
-    elif kind == "stack":
-        ds, axes = ds.compute(), _axes(ax, 2)
-        draw_stack(axes[0], axes[1], ds)
-    elif kind is None and "eigenvalues" in ds:
-        note, ds = first_plane(ds.compute(), [d for d in ds.eigenvalues.dims if d != "eigenmode"])
-        axes = _axes(ax, 1)
-        draw_eigenvalues(axes[0], ds.eigenvalues, int(ds.get("n_modes", 0)), note)
-    elif kind is None and "noise_density" in ds:
-        ds, axes = ds.compute(), _axes(ax, 1)
-        draw_noise(axes[0], ds)
-    elif kind is None and "occupancy" in ds:
-        note, ds = first_plane(ds.compute(), list(ds.occupancy.dims))
-        axes = _axes(ax, 3)
-        draw_occupancy(axes[0], axes[1], axes[2], ds, note)
+    if view is not None and view not in _VIEWS.get(kind, ()):
+        views = ", ".join(repr(name) for name in _VIEWS.get(kind, ()) if name)
+        raise InputError(f"there is no {view!r} view of these data; use {views or 'none'}")
+    if result := next((_RESULTS[k] for k in ([kind] if kind else ds) if k in _RESULTS), None):
+        (count, draw), arguments = result, [ds.compute()]
+        if kind == "spectrum" and truth is not None:
+            arguments.append(dataset_to_host(truth).compute())
+        axes = _axes(ax, count)
+        draw(*axes, *arguments)
     else:
         ds = checked(ds, "plot", (*CUBES, "box", *WATERFALLS))
         note, ds = first_plane(ds, list(extra_dims(ds)))
         axes = _axes(ax, 2)
-        views[view](axes[0], axes[1], ds, note)
+        _VIEWS[kind][view](axes[0], axes[1], ds, note)
     return cast("Figure", axes[0].figure)
 
 

@@ -9,6 +9,7 @@ from matplotlib.colors import LogNorm
 
 from xska21.core.errors import InputError
 from xska21.core.units import unit_of
+from xska21.plotting.delays import draw_delays
 from xska21.plotting.style import (
     axis_label,
     each_curve,
@@ -24,11 +25,15 @@ _NAMES = {"angular": r"$C_\ell$", "radial": r"$P_\parallel$", "multipoles": r"$k
 
 def draw_spectrum(ax: Axes, spectrum: xr.Dataset, truth: xr.Dataset | None = None) -> None:
     """Power with its errors, under a title that says what is still in it."""
+    spectrum = spectrum if "error" in spectrum else spectrum.assign(error=0 * spectrum.power)
     kind = spectrum.attrs.get("kind", "spherical")
     factor, unit = in_millikelvin(spectrum.power)
     title = spectrum.attrs.get("contents", "")
     if kind == "maps":
         _draw_lags(ax, spectrum, truth)
+        return
+    if "horizon_slope" in spectrum.attrs and "k_par" in spectrum.dims:
+        draw_delays(ax, spectrum)
         return
     if kind == "cylindrical":
         note, plane = first_plane(
@@ -133,6 +138,11 @@ def _draw_points(
             c=bars[0].get_color(),
             lw=1.2,
             label=None if label else "fitted model",
+        )
+    if "upper_limit" in curve:
+        name = None if label else "upper limit, 2σ"
+        ax.plot(
+            k, curve.upper_limit * scale, "v", c=bars[0].get_color(), ms=4, alpha=0.5, label=name
         )
     if negative.any():
         colour = bars[0].get_color()

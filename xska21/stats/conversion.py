@@ -10,7 +10,16 @@ from xska21.core.errors import InputError
 from xska21.core.units import label, little_h, parse_unit, unit_of
 from xska21.core.verb import verb
 
-_POWERS = ("power", "error", "noise", "model", "drift", "foreground", "foreground_error")
+_POWERS: tuple[str, ...] = (
+    "power",
+    "error",
+    "noise",
+    "model",
+    "drift",
+    "foreground",
+    "foreground_error",
+)
+_POWERS += ("noise_error", "upper_limit")
 _COVARIANCES = ("covariance", "faint_covariance")
 
 
@@ -60,7 +69,7 @@ def _per_fold(spectrum: xr.Dataset) -> tuple[xr.Variable, u.UnitBase]:
         return spectrum.ell.variable * (spectrum.ell.variable + 1) / (2 * np.pi), 1 / u.sr
     if spectrum.attrs.get("kind") == "radial":
         return spectrum.k.variable.to_base_variable() / np.pi, u.Mpc**-1
-    axes = [spectrum[dim].variable for dim in ("k", "k_perp", "k_par") if dim in spectrum.dims]
+    axes = [spectrum[dim].variable for dim in ("k", "k_perp", "k_par") if dim in spectrum.coords]
     return sum((k**2 for k in axes[1:]), axes[0] ** 2) ** 1.5 / (2 * np.pi**2), u.Mpc**-3
 
 

@@ -11,11 +11,13 @@ from dask.base import is_dask_collection
 from xska21.core.backend import beside
 from xska21.core.errors import InputError
 from xska21.core.graph import computed, solve
-from xska21.core.model import CUBES, ascending, measured
+from xska21.core.model import CUBES, ascending, kind_of, measured
+from xska21.core.options import require_known
 from xska21.core.units import unit_of
 from xska21.core.verb import verb
 from xska21.geometry.bands import monopole_of
 from xska21.stats.contents import beam_window, contents
+from xska21.stats.delay.spectrum import KINDS, delay_spectrum
 from xska21.stats.filters import recorded_filters
 from xska21.stats.loss import cleaning_choices, corrected, on_bins, require_suitable
 from xska21.stats.maps.spectrum import maps_spectrum
@@ -28,11 +30,11 @@ from xska21.stats.setup import Setup
 from xska21.stats.spectrometer import Spectrometer
 
 
-@verb(*CUBES, "box", whole=crossed_dims)
+@verb(*CUBES, "box", "visibilities", whole=crossed_dims)
 def pspec(
     data: xr.Dataset,
     /,
-    kind: SpectrumKind | Literal["maps"] = "spherical",
+    kind: SpectrumKind | Literal["maps", "delay", "tge"] | None = None,
     *,
     bins: Any = None,
     k_perp: Any = None,
@@ -43,17 +45,22 @@ def pspec(
     transfer: xr.Dataset | Literal[False] | None = None,
     weighted: bool = True,
     taper: Any = None,
+    **options: Any,
 ) -> xr.Dataset:
-    """The power spectrum of a cube or box, free of the effects of its mask, weights and taper.
+    """The power spectrum of a cube, a box or visibilities, free of the effects of gaps and taper.
 
     Parameters
     ----------
     data
-        A flat cube, a HEALPix cube or a box. It is gathered into one task's memory.
+        A flat cube, a HEALPix cube or a box, which is gathered into one task's memory; or
+        visibilities, which are read a tile at a time.
     kind
         ``"spherical"``, ``"cylindrical"``, ``"multipoles"`` (0, 2 and 4), ``"radial"``;
         ``"angular"``, which gives one spectrum for each channel; or ``"maps"``, the angular
-        spectrum between channels at each ``lag``, with its ``covariance``.
+        spectrum between channels at each ``lag``, with its ``covariance``. The default is
+        ``"spherical"``. For visibilities it is ``"delay"``, which is cylindrical; they also take
+        ``"spherical"``, which averages that outside the wedge, and ``"tge"``, the Tapered Gridded
+        Estimator.
     bins
         A count, or edges in 1/Mpc or in multipole. A cylindrical spectrum also takes a pair of
         those, across the line of sight and along it.
@@ -77,15 +84,32 @@ def pspec(
     weighted
         Whether to weight voxels by ``WEIGHT``. Missing voxels are left out either way.
     taper
-        A SciPy window along the line of sight, or a mapping from dimensions to windows.
+        A SciPy window along the line of sight, or a mapping from dimensions to windows. For a
+        delay spectrum the default is ``"blackmanharris"``.
+    **options
+        For a delay spectrum: ``beam_fwhm`` in degrees or ``beam_area``, the integral of the
+        squared power beam; ``dpss=False`` to let gaps leak; the ``margin`` in seconds by
+        which foregrounds pass the horizon; ``rephase=False`` to multiply alternate times as they
+        are; and ``by_baseline=True`` for every delay of every baseline.
 
     Returns
     -------
     xarray.Dataset
         ``power``, its ``error``, the ``mode_count`` and the ``beam_window``, on the mean
         wavenumber of each bin's modes. The attributes ``noise``, ``beam`` and ``signal_loss``
-        say what is still in it, and ``correction`` how any loss was corrected.
+        say what is still in it, and ``correction`` how any loss was corrected. A delay
+        spectrum has no ``beam_window``, and adds ``noise_error``, ``upper_limit`` and ``window``.
     """
+    if kind_of(data) == "visibilities":
+        named = {"k_perp": k_perp, "k_par": k_par, "wedge": wedge, "cross": cross, "taper": taper}
+        named |= {"noise": noise, "transfer": transfer, "weighted": None if weighted else False}
+        options |= {name: value for name, value in named.items() if value is not None}
+        return _of_visibilities(data, kind or "delay", bins, options)
+    if options or kind in ("delay", "tge"):
+        raise InputError(
+            f"pspec takes {next(iter(options), kind)!r} only for visibilities; omit it"
+        )
+    kind = kind or "spherical"
     order = data.frequency.values.argsort() if "frequency" in data.dims else np.arange(0)
     ds = ascending(data)
     pairing, partner = Pairing.of(ds, cross)
@@ -129,6 +153,11 @@ def pspec(
     spectrum.power.attrs["long_name"] = state["contents"]
     census = pairing.galaxies.census() if pairing.galaxies else {}
     return spectrum.assign_attrs({**state, **census, "nyquist": plan.nyquist})
+
+
+def _of_visibilities(data: xr.Dataset, kind: str, bins: Any, options: dict[str, Any]) -> xr.Dataset:
+    require_known([kind], KINDS, "spectrum of visibilities")
+    return delay_spectrum(data, kind, bins=bins, **options)
 
 
 def spectrum_unit(plan: Plan, pairing: Pairing, fields: list[xr.Dataset]) -> u.UnitBase:

@@ -1,0 +1,1 @@
+"""Power spectra of visibilities by the delay transform of each baseline."""
