@@ -173,7 +173,7 @@ STEPS = {
     "save": lambda ds: ds.ska.save("copy.uvh5", overwrite=True),
     "redundant": lambda ds: ds.ska.stokes("I").ska.average().ska.save("a.zarr", overwrite=True),
     "lst": lambda ds: ds.ska.average("lst", width=240).ska.save("a.zarr", overwrite=True),
-    "pspec": lambda ds: ds.ska.pspec().compute(),
+    "pspec": lambda ds: ds.ska.pspec(beam_fwhm=FWHM).compute(),
 }
 
 

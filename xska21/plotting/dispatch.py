@@ -14,6 +14,7 @@ from xska21.core.model import CUBES, WATERFALLS, Kind, as_dataset, checked, extr
 from xska21.plotting.checks import draw_covariance, draw_null, draw_stack
 from xska21.plotting.coverage import draw_coverage
 from xska21.plotting.cubes import draw_cube, draw_eigenvalues, draw_flags, draw_modes, draw_slices
+from xska21.plotting.gains import draw_gains
 from xska21.plotting.noise import draw_noise
 from xska21.plotting.scores import draw_radars, draw_residuals, radar_height, ranked
 from xska21.plotting.spectra import draw_spectrum, draw_transfer
@@ -25,7 +26,13 @@ _VIEWS: dict[Kind | None, dict[str | None, Callable[[Axes, Axes, xr.Dataset, str
     **{k: {None: draw_cube, "flags": draw_flags, "eigenvalues": draw_modes} for k in CUBES},
     "box": {None: draw_slices},
     "scan": {None: draw_waterfall, "flags": draw_waterfall_flags},
-    "visibilities": {None: draw_waterfall, "flags": draw_waterfall_flags, "uv": draw_coverage},
+    "visibilities": {
+        None: draw_waterfall,
+        "flags": draw_waterfall_flags,
+        "uv": draw_coverage,
+        "gains": draw_gains,
+    },
+    "gains": {None: draw_gains, "gains": draw_gains},
 }
 
 
@@ -69,12 +76,13 @@ def plot(
     view
         For a cube, ``"flags"`` or ``"eigenvalues"`` in place of its maps. For a scan or
         visibilities, ``"flags"`` in place of a waterfall; for visibilities also ``"uv"``, their
-        coverage. For a scoreboard, ``"residuals"`` or ``"radar"`` in place of both.
+        coverage, and ``"gains"`` once they are calibrated. For a scoreboard, ``"residuals"`` or
+        ``"radar"`` in place of both.
     truth
         For a spectrum, another to draw as a line behind it.
     ax
-        The axes to draw in: three for occupancy; two for a cube, a box, a scan, visibilities, a
-        stack or residuals; and otherwise one.
+        The axes to draw in: three for occupancy; two for a cube, a box, a scan, visibilities,
+        gains, a stack or residuals; and otherwise one.
     """
     ds = dataset_to_host(as_dataset(data))
     kind = kind_of(ds)
@@ -90,8 +98,8 @@ def plot(
         axes = _axes(ax, count)
         draw(*axes, *arguments)
     else:
-        ds = checked(ds, "plot", (*CUBES, "box", *WATERFALLS))
-        note, ds = first_plane(ds, list(extra_dims(ds)))
+        ds = checked(ds, "plot", (*CUBES, "box", *WATERFALLS, "gains"))
+        note, ds = first_plane(ds, [] if view == "gains" else list(extra_dims(ds)))
         axes = _axes(ax, 2)
         _VIEWS[kind][view](axes[0], axes[1], ds, note)
     return cast("Figure", axes[0].figure)
