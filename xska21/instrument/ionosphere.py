@@ -18,9 +18,10 @@ from xska21.numerics.random import Key, stream
 
 #: Of the layer, in metres.
 HEIGHT = 3e5
+#: At 150 MHz, where diffractive scales are stated.
+TEC_PER_RADIAN = 150e6 / abs(PHASE_PER_TEC)
 
 _EARTH_RADIUS = 6.371e6
-_REFERENCE_FREQUENCY = 150e6
 _WAVES = 512
 _INNER_SCALE = 200.0
 
@@ -68,7 +69,7 @@ class Ionosphere(Model):
         size = 2 * np.pi / self.outer_scale * (self.outer_scale / _INNER_SCALE) ** steps
         variance = size ** (-5 / 3)
         structure = 2 * variance @ (1 - j0(size * self.diffractive_scale))
-        rms = np.sqrt(variance / structure) * _REFERENCE_FREQUENCY / abs(PHASE_PER_TEC)
+        rms = np.sqrt(variance / structure) * TEC_PER_RADIAN
         heading = draw.uniform(0, 2 * math.pi, _WAVES)
         waves = size * np.array([np.cos(heading), np.sin(heading)])
         return Screen(self, waves, rms * (draw.normal(size=(_WAVES, 2)) @ [1, 1j]))

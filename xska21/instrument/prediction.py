@@ -163,7 +163,8 @@ def _antennas(observer: Observer, uvw: np.ndarray, rows: slice) -> np.ndarray | 
     count = len(positions)
     if observer.screen is None and len(first) < count * (1 + count / _PRODUCT_GAIN):
         return None
-    vectors, known = positions[second] - positions[first], np.isfinite(uvw).all(axis=-1)
+    # Missing rows hold NaN or zero.
+    vectors, known = positions[second] - positions[first], np.abs(uvw).sum(axis=-1) > 0
     uvw, lit = np.where(known[..., None], uvw, 0), known[..., None] * vectors
     turn = np.linalg.pinv(vectors.T @ lit, 1e-15, hermitian=True) @ (vectors.T @ uvw)
     return positions @ turn if np.abs(lit @ turn - uvw).max() < _SAME_BASELINE else None

@@ -13,6 +13,21 @@ from xska21.numerics.tones import finest_step, strongest_delay
 
 # A reference may have this share of the solutions of the antenna that has most.
 _ENOUGH = 0.9
+# A share of the median antenna's squared signal-to-noise ratio.
+_WEAK = 0.1
+
+
+def mean_square(gains: np.ndarray) -> np.ndarray:
+    """The power that each matrix gives to a feed."""
+    return (gains.real**2 + gains.imag**2).sum(axis=(-1, -2)) / gains.shape[-1]
+
+
+def is_strong(gains: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Which antennas are alive: they alone may choose the gauge, since the others' phase is noise."""
+    signal = (weight * mean_square(gains)).reshape(-1, weight.shape[-1])
+    shares = signal / signal.mean(axis=1, keepdims=True).clip(1e-300)
+    usual = shares.sum(axis=0) / np.count_nonzero(signal, axis=0).clip(1)
+    return usual > _WEAK * np.median(usual[usual > 0]) if usual.any() else usual > 0
 
 
 class Gauge(Protocol):
@@ -41,9 +56,12 @@ class Reference:
     unpolarised: bool
 
     @classmethod
-    def of(cls, islands: list[np.ndarray], weight: np.ndarray, unpolarised: bool) -> Self:
+    def of(
+        cls, islands: list[np.ndarray], gains: np.ndarray, weight: np.ndarray, unpolarised: bool
+    ) -> Self:
         """The first antenna of each island that has nearly as many solutions as any."""
         counts = np.count_nonzero(weight.reshape(-1, weight.shape[-1]), axis=0)
+        counts *= is_strong(gains, weight)
         best = [each[np.argmax(counts[each] >= _ENOUGH * counts[each].max())] for each in islands]
         return cls(islands, best, unpolarised)
 
@@ -88,13 +106,14 @@ class Nearest:
 
     @classmethod
     def of(
-        cls, array: Redundancy, frequency: np.ndarray, gains: np.ndarray, live: np.ndarray
+        cls, array: Redundancy, frequency: np.ndarray, gains: np.ndarray, weight: np.ndarray
     ) -> Self:
-        """A phase and a delay for each antenna, the least that fit some (channel, antenna) gains.
+        """A phase and a delay for each antenna, the least that fit the gains of one time.
 
         So gains that are near to 1 stay there, and the sky does not move.
         """
-        target, seen = np.zeros(gains.shape, complex), live.any(axis=0)
+        seen, live, gains = is_strong(gains, weight), weight > 0, gains[..., 0, 0]
+        target = np.zeros(gains.shape, complex)
         if seen.any():
             modes, phases, live = array.degeneracies(seen), np.angle(gains[:, seen]), live[:, seen]
             usable = live & live[:, modes.seeds].all(axis=1, keepdims=True)
@@ -114,8 +133,9 @@ class Nearest:
         return self.align(gains, weight, self.target[..., None, None]), weight
 
     def align(self, gains: np.ndarray, weight: np.ndarray, guess: np.ndarray) -> np.ndarray:
-        """With every antenna that has a solution counting alike."""
-        return self.array.fixed(gains[..., 0, 0], guess[..., 0, 0], weight > 0)[..., None, None]
+        """With all the antennas that are alive counting alike."""
+        guess = guess[..., 0, 0] * is_strong(gains, weight)
+        return self.array.fixed(gains[..., 0, 0], guess, weight > 0)[..., None, None]
 
     def settle(self, gains: np.ndarray) -> np.ndarray:
         """They are left as they are."""

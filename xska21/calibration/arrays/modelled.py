@@ -141,6 +141,6 @@ class _Solver:
         ] = 0
         for number in range(len(raw.gain)):
             one = raw.at(slice(number, number + 1))
-            gauge: Gauge = Reference.of(self.islands, one.strong(), self.unpolarised)
+            gauge: Gauge = Reference.of(self.islands, one.gain, one.precision, self.unpolarised)
             tables.append(self.finisher(one, [gauge] * one.misfit.shape[-1]))
         return [np.stack(arrays) for arrays in zip(*tables, strict=True)]

@@ -10,7 +10,7 @@ import xarray as xr
 
 from xska21.calibration.arrays.descent import Minimum
 from xska21.calibration.arrays.dividing import divided
-from xska21.calibration.arrays.gauges import Gauge, Nearest, Reference
+from xska21.calibration.arrays.gauges import Gauge, Nearest, Reference, is_strong
 from xska21.calibration.arrays.modelled import channel_runs, model_sums
 from xska21.calibration.arrays.omnical import grown_gains, solve_redundant
 from xska21.calibration.arrays.redundancy import Redundancy
@@ -139,7 +139,8 @@ class _Solver:
             self._restart(found, values, weight, (count - groups).clip(1), shape)
         else:
             live = (found.precision > 0) & (found.converged & model.converged)[:, None]
-            fixed = array.fixed(found.gains, model.gains, live & (found.gains != 0))
+            target = model.gains * is_strong(model.gains[..., None, None], model.precision)
+            fixed = array.fixed(found.gains, target, live & (found.gains != 0))
             precision = live * found.precision * np.abs(found.gains / fixed) ** 2
             found = Minimum(fixed, precision, found.misfit, live.any(axis=1))
         power = np.einsum("rp,rp->p", values.real**2 + values.imag**2, weight).reshape(shape)
@@ -191,7 +192,9 @@ class _Solver:
     def _gauges(self, raw: Raw) -> list[Gauge]:
         if self.gauges is None:
             island = [np.arange(self.array.count)]
-            return [Reference.of(island, raw.strong(), unpolarised=True)] * raw.misfit.shape[-1]
+            return [
+                Reference.of(island, raw.gain, raw.precision, unpolarised=True)
+            ] * raw.misfit.shape[-1]
         return self.gauges
 
 
@@ -204,5 +207,5 @@ def _fullest(*solved: Raw) -> Raw:
 def _with_target(frequency: np.ndarray, solver: _Solver, *times: Raw) -> Any:
     """The solver's last step, once one time has fixed the degeneracies for all."""
     raw = _fullest(Raw.joined(times, axis=0)).at(0)
-    feeds = zip(raw.gain[..., 0, 0].swapaxes(0, 1), raw.precision.swapaxes(0, 1) > 0, strict=True)
+    feeds = zip(raw.gain.swapaxes(0, 1), raw.precision.swapaxes(0, 1), strict=True)
     return replace(solver, gauges=[Nearest.of(solver.array, frequency, *f) for f in feeds]).finish

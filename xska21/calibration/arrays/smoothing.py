@@ -37,7 +37,7 @@ class Smoother:
     def __call__(
         self, gains: np.ndarray, weight: np.ndarray, first: np.ndarray, align: Alignment
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Smooth gains, and each antenna's squared signal-to-noise ratio for one free parameter.
+        """Smooth gains, and their squared signal-to-noise ratios as (channel, antenna).
 
         ``gains`` are (channel, antenna, n, n) and their inverse variances (channel, antenna). The
         ``first`` weights leave out any channels that are not yet in the gauge of the others.
@@ -48,7 +48,9 @@ class Smoother:
         turn, noise = self._turn(delay, self.solved), np.ones(len(series))
         for number in range(_ROUNDS):
             flat = series * turn.conj()
-            amplitudes, freedom = self._fit(flat, weights / noise[:, None])
+            power = np.sum(weights * np.abs(flat) ** 2, axis=1) / weights.sum(axis=1).clip(1e-300)
+            amplitudes, normal = self._fit(flat, weights * (power / noise)[:, None])
+            freedom = np.sum(1 - 1 / np.einsum("...ii->...i", normal), axis=1)
             fitted = _times(amplitudes, self.at_solved.T)
             if number < _ROUNDS - 1:
                 misfit = np.sum(weights * np.abs(flat - fitted) ** 2, axis=1)
@@ -56,21 +58,24 @@ class Smoother:
                 series = _series(align(gains, weight, (fitted * turn).T.reshape(shape)))
                 weights = _series(weight).repeat(copies, axis=0)
         smooth = _times(amplitudes, self.at_wanted.T) * self._turn(delay, self.wanted)
-        signal = np.sum(weights * np.abs(fitted) ** 2, axis=1) / freedom.clip(1)
-        return smooth.T.reshape(-1, *shape[1:]), signal.reshape(-1, copies).mean(axis=1)
+        own = slice(None, None, copies)
+        spread = np.linalg.inv(np.linalg.cholesky(normal[own]))
+        variance = np.array([np.square(each @ self.at_wanted.T).sum(axis=0) for each in spread])
+        local = np.abs(smooth[own]) ** 2 / (variance * power[own, None]).clip(1e-300)
+        # The search for its delay can make a dead antenna look alive in places, but not overall.
+        overall = np.sum(weights * np.abs(fitted) ** 2, axis=1) / freedom.clip(1)
+        return smooth.T.reshape(-1, *shape[1:]), np.minimum(local, overall[own, None]).T
 
     def _turn(self, delay: np.ndarray, frequency: np.ndarray) -> np.ndarray:
         return np.exp(2j * np.pi * np.outer(delay, frequency - self.solved.mean()))
 
     def _fit(self, values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The amplitudes of the shapes, and about how many of them the data determine."""
+        """The amplitudes of the shapes, whose prior is a unit variance, and their precision."""
         root, count = self.at_solved, self.at_solved.shape[1]
-        power = np.sum(weights * np.abs(values) ** 2, axis=1) / weights.sum(axis=1).clip(1e-300)
-        weights = (weights * power[:, None]).clip(max=1 / _LEAST_VARIANCE)
+        weights = weights.clip(max=1 / _LEAST_VARIANCE)
         normal = np.stack([(root.T * row) @ root for row in weights]) + np.eye(count)
         right = _times(weights * values, root).view(float).reshape(-1, count, 2)
-        freedom = np.sum(1 - 1 / np.einsum("...ii->...i", normal), axis=1)
-        return np.linalg.solve(normal, right).view(complex)[..., 0], freedom
+        return np.linalg.solve(normal, right).view(complex)[..., 0], normal
 
 
 def _series(array: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from xska21.calibration.arrays.descent import Minimum
-from xska21.calibration.arrays.gauges import Gauge
+from xska21.calibration.arrays.gauges import Gauge, mean_square
 from xska21.calibration.arrays.samples import Samples
 from xska21.calibration.arrays.smoothing import Smoother
 from xska21.core.options import Model, Number, Seconds, Size, Switch, Whole
@@ -94,11 +94,6 @@ class Raw(NamedTuple):
         """Along time or along the band."""
         return cls(*(np.concatenate(arrays, axis) for arrays in zip(*parts, strict=True)))
 
-    def strong(self) -> np.ndarray:
-        """Where a gain has at least a tenth of the median squared signal-to-noise ratio."""
-        signal = self.precision * _power(self.gain)
-        return signal > np.median(signal, axis=-1, keepdims=True) / 10
-
     def at(self, *index: object) -> Self:
         """The same part of each array."""
         return type(self)(*(array[index] for array in self))
@@ -137,13 +132,13 @@ class Finisher:
         scatter = np.where(raw.freedom > _MUCH_FREEDOM, raw.misfit, np.maximum(raw.misfit, usual))
         weight = raw.precision / np.where(scatter > 0, scatter, np.inf)[..., None]
         gains, first = gauge.fix(raw.gain, weight)
-        weight = weight * _power(raw.gain) / _power(gains).clip(1e-300)
+        weight = weight * mean_square(raw.gain) / mean_square(gains).clip(1e-300)
         first = weight * (first > 0)
         if len(gains) > 1:
             gains = gauge.align(gains, weight, _mean(gains, first))
         gains, weight, first = _mean(gains, weight), weight.sum(axis=0), first.sum(axis=0)
         if self.smoother is None:
-            signal, gains = (weight * _power(gains))[self.solution], gains[self.solution]
+            signal, gains = (weight * mean_square(gains))[self.solution], gains[self.solution]
         else:
             gains, signal = self.smoother(gains, weight, first, gauge.align)
             gains = gauge.settle(gains)
@@ -164,10 +159,6 @@ def layout(ds: xr.Dataset, samples: Samples) -> dict[str, tuple[dict[str, int], 
 def gain_type(ds: xr.Dataset) -> np.dtype:
     """Gains are as precise as the data."""
     return np.result_type(ds.VISIBILITY.dtype, np.complex64)
-
-
-def _power(gains: np.ndarray) -> np.ndarray:
-    return (gains.real**2 + gains.imag**2).sum(axis=(-1, -2)) / gains.shape[-1]
 
 
 def _mean(gains: np.ndarray, weight: np.ndarray) -> np.ndarray:
