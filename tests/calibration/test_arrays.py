@@ -248,7 +248,7 @@ def test_hera_gains_are_applied_as_by_pyuvdata(names, public_data, tmp_path):
             known.get(n, str(n)) for n in table.telescope.antenna_numbers
         ]
         module.utils.uvcalibrate(data, table, inplace=True)
-        data.write_uvh5(tmp_path / "theirs.uvh5")
+        data.write_uvh5(tmp_path / "theirs.uvh5", fix_autos=True)
     theirs = xs.open(tmp_path / "theirs.uvh5")
     np.testing.assert_array_equal(found.FLAG, theirs.FLAG)
     good = ~theirs.FLAG.values

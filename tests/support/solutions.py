@@ -120,7 +120,7 @@ def screen_pulls(seeds, **options):
 @cache
 def sample():
     errors = {"leakage": 0.03, "delay": 1e-9}
-    options = {"n_times": 3, "noise": True, "autos": True, "polarization": FOUR, "sefd": 300}
+    options = {"n_times": 2, "noise": True, "autos": True, "polarization": FOUR, "sefd": 300}
     ds = observed(gains=errors, reflections={"delay": (9e-7, 1.2e-6)}, **options)
     ds["FLAG"] = ds.FLAG | (np.random.default_rng(0).random(ds.FLAG.shape) < 0.02)
     return ds.drop_dims("jones"), ds.true_gain

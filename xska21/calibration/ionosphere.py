@@ -63,7 +63,7 @@ def fit_tec(
     """
     if "gain" not in gains:
         raise InputError("the visibilities have no gains; calibrate them first")
-    gain = gains_in(gains).sortby("antenna_name")
+    gain = gains_in(_with_loaded_labels(gains)).sortby("antenna_name")
     if gain.sizes.get("frequency", 0) < FEWEST_CHANNELS:
         raise InputError(f"TEC needs gains in {FEWEST_CHANNELS} channels or more")
     gain = gain.sortby("frequency")
@@ -118,7 +118,7 @@ def fit_screen(
         ``tec`` and ``tec_error`` along the new ``direction``, relative to the same antenna. Each
         time has its ``slope`` and its ``diffractive_scale`` at 150 MHz, in metres.
     """
-    tec = _with_directions(tec).sortby("antenna_name")
+    tec = _with_directions(_with_loaded_labels(tec)).sortby("antenna_name")
     values, error = (tec[k].copy(data=to_host(tec[k].data)) for k in ("tec", "tec_error"))
     if "jones" in values.dims:
         weight = (error.clip(1e-12) ** -2).where(np.isfinite(values)).fillna(0)
@@ -147,6 +147,12 @@ def fit_screen(
         for k, a in zip(("ra", "dec"), wanted, strict=True)
     }
     return _labelled(found, units, tec.tec).assign_coords(angles)
+
+
+def _with_loaded_labels(ds: xr.Dataset) -> xr.Dataset:
+    """``Dataset.chunk`` makes even coordinates lazy."""
+    lazy = {name: values.variable for name, values in ds.coords.items() if values.chunks}
+    return ds.assign_coords({k: v.compute(scheduler="synchronous") for k, v in lazy.items()})
 
 
 def _with_directions(tec: xr.Dataset) -> xr.Dataset:
@@ -195,15 +201,15 @@ def _each(
     sizes: dict[str, int],
 ) -> xr.Dataset:
     """``function`` of the given axes of each input, at every step along the others."""
+    meta = (np.empty(0),) * len(outputs)
     found = xr.apply_ufunc(
         partial(as_task, function),
-        *(a.chunk(dict.fromkeys(dims, -1)) if a.chunks else a for a, dims in inputs),
+        *(array for array, _ in inputs),
         input_core_dims=[dims for _, dims in inputs],
         output_core_dims=list(outputs.values()),
         vectorize=True,
         dask="parallelized",
-        output_dtypes=[float] * len(outputs),
-        dask_gufunc_kwargs={"output_sizes": sizes, "allow_rechunk": True},
+        dask_gufunc_kwargs={"output_sizes": sizes, "allow_rechunk": True, "meta": meta},
     )
     return xr.Dataset(dict(zip(outputs, found, strict=True)))
 

@@ -18,7 +18,6 @@ from xska21.core.block import Block
 from xska21.core.errors import InputError
 from xska21.core.model import Kind
 from xska21.core.options import Whole, by_name
-from xska21.core.threads import shares
 from xska21.core.visibilities import pairs_of, with_uvw
 from xska21.core.waterfalls import Tile
 from xska21.geometry.line import lattice_index
@@ -73,8 +72,7 @@ class StEFCal(Solving):
         places = lattice_index(frequency) if len(frequency) > 1 else np.zeros(1)
         solution = np.unique(places // self.channels, return_inverse=True)[1]
         sizes = tile_sizes(data, parts, _FULL_SUMS if full else 1)
-        runs = channel_runs(solution, sizes["channels"])
-        schedule = Schedule.of(data, self.interval, sizes["times"], runs)
+        schedule = Schedule.of(data, self.interval, solution, sizes)
         islands = samples.islands(np.array(pairs_of(data)[1:]), self.reference)
         finisher = Finisher.of(self, frequency, solution)
         limits = self.tolerance, self.max_iterations
@@ -84,13 +82,6 @@ class StEFCal(Solving):
         found = schedule.spread(finished, layout(data, samples), data.VISIBILITY.data)
         awaited = schedule.awaited(finished)
         return divided(data, found, samples.jones, schedule.tiling, *awaited, units="Jy")
-
-
-def channel_runs(solution: np.ndarray, longest: int) -> list[slice]:
-    """Runs of about so many channels, which hold whole solutions."""
-    edges = np.r_[starts_of(solution), len(solution)].tolist()
-    runs = shares(len(edges) - 1, -(-len(solution) // longest))
-    return [slice(edges[run.start], edges[run.stop]) for run in runs]
 
 
 def model_sums(

@@ -11,7 +11,7 @@ import xarray as xr
 from xska21.calibration.arrays.descent import Minimum
 from xska21.calibration.arrays.dividing import divided
 from xska21.calibration.arrays.gauges import Gauge, Nearest, Reference, is_strong
-from xska21.calibration.arrays.modelled import channel_runs, model_sums
+from xska21.calibration.arrays.modelled import model_sums
 from xska21.calibration.arrays.omnical import grown_gains, solve_redundant
 from xska21.calibration.arrays.redundancy import Redundancy
 from xska21.calibration.arrays.samples import Samples
@@ -67,9 +67,7 @@ class Redundant(Solving):
         self._require_solvable(array)
         parts = [] if self.sky is None else parts_of(self.sky, frequency)
         sizes, each = tile_sizes(data, parts), np.arange(len(frequency))
-        schedule = Schedule.of(
-            data, self.interval, sizes["times"], channel_runs(each, sizes["channels"])
-        )
+        schedule = Schedule.of(data, self.interval, each, sizes)
         limits = self.tolerance, self.max_iterations
         solver = _Solver(samples, array, limits, Finisher.of(self, frequency, each))
         if parts:

@@ -19,7 +19,7 @@ from xska21.core.model import Kind
 from xska21.core.options import Model, Number, Size, Whole
 from xska21.core.units import in_units
 from xska21.core.visibilities import POSITION, pairs_of, uvw_sign
-from xska21.core.waterfalls import Tile, Tiling
+from xska21.core.waterfalls import Tile
 from xska21.instrument.feeds import diagonal_of, polarizations_of
 from xska21.instrument.measurement import reflection_gain
 from xska21.instrument.prediction import tile_sizes
@@ -74,12 +74,10 @@ class CableReflections(Model):
         frequency = data.frequency.values
         limits = self._limits(frequency, names)
         finder = EchoFinder.of(frequency, limits[:, 0].min(), self.n_reflections, self.min_snr)
-        solver = _Solver([held.index(name) for name in jones], finder, limits)
-        autos = data.isel(baseline_id=rows)
-        sizes = tile_sizes(data)
-        schedule = Schedule.of(autos, self.interval, sizes["times"], [slice(0, len(frequency))])
+        solver = _Solver(rows, [held.index(name) for name in jones], finder, limits)
+        schedule = Schedule.of(data, self.interval, np.arange(len(frequency)), tile_sizes(data))
         placed = {*POSITION, "UVW"} <= data.variables.keys() and len(pairs[0]) > len(rows)
-        solved = schedule.solved(autos, solver)
+        solved = schedule.solved(data, solver)
         finish = solve(_signed, kept_once(solver, data), uvw_sign(data) if placed else 1)
         finished = schedule.finished(finish, solved)
         echoes = {"antenna_name": len(names), "reflection": self.n_reflections, "jones": len(jones)}
@@ -90,8 +88,7 @@ class CableReflections(Model):
             "reflection_amplitude": (echoes, float, "1"),
         }
         found = schedule.spread(finished, layout, data.VISIBILITY.data)
-        tiling = Tiling.of(data, schedule.tiling.times, **sizes)
-        return divided(data, found, jones, tiling, *schedule.awaited(finished))
+        return divided(data, found, jones, schedule.tiling, *schedule.awaited(finished))
 
     def _limits(self, frequency: np.ndarray, names: np.ndarray) -> np.ndarray:
         """(antenna, 2): the delays between which its echoes are looked for."""
@@ -121,6 +118,7 @@ class CableReflections(Model):
 
 @dataclass(frozen=True)
 class _Solver:
+    rows: np.ndarray
     columns: list[int]
     finder: EchoFinder
     limits: np.ndarray
@@ -129,7 +127,7 @@ class _Solver:
 
     def measure(self, block: Block, tile: Tile, intervals: np.ndarray, *given: Any) -> np.ndarray:
         """The log of each power as (time, antenna, feed, frequency), NaN where it is missing."""
-        power = by_row(block, self.columns)[0].real.transpose(1, 0, 3, 2)
+        power = by_row(block, self.columns, self.rows)[0].real.transpose(1, 0, 3, 2)
         return np.log(np.where(power > 0, power, np.nan))
 
     @staticmethod
@@ -140,7 +138,7 @@ class _Solver:
         return measured
 
     def finish(self, intervals: np.ndarray, *solved: np.ndarray) -> list[np.ndarray]:
-        (logs,) = solved
+        logs = np.concatenate(solved, axis=-1)
         shape = intervals[-1] + 1, logs.shape[1], self.finder.count, logs.shape[2]
         delay, amplitude = np.zeros(shape), np.zeros(shape, complex)
         for number, antenna, feed in np.ndindex(*shape[:2], shape[3]):

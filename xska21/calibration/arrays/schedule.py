@@ -51,8 +51,14 @@ class Schedule:
     batches: list[range]
 
     @classmethod
-    def of(cls, ds: xr.Dataset, seconds: float | None, times: int, channels: list[slice]) -> Self:
-        """Even intervals of at most so many ``seconds``, in tiles of at most so many ``times``."""
+    def of(
+        cls, ds: xr.Dataset, seconds: float | None, solution: np.ndarray, sizes: Mapping[str, Any]
+    ) -> Self:
+        """Even intervals of at most so many ``seconds``, in tiles of about these ``sizes``.
+
+        ``solution`` numbers the solution that each channel is in.
+        """
+        times, channels = sizes["times"], _channel_runs(solution, sizes["channels"])
         edges, runs, batches = _edges(ds, seconds), [], []
         start = 0
         for stop, following in pairwise([*edges[1:], math.inf]):
@@ -140,6 +146,13 @@ def kept_once(value: Any, ds: xr.Dataset) -> Solution:
 def starts_of(labels: np.ndarray) -> np.ndarray:
     """Where each run of equal ``labels`` begins."""
     return np.flatnonzero(np.r_[True, labels[1:] != labels[:-1]])
+
+
+def _channel_runs(solution: np.ndarray, longest: int) -> list[slice]:
+    """Runs of about so many channels, which hold whole solutions."""
+    edges = np.r_[starts_of(solution), len(solution)].tolist()
+    runs = shares(len(edges) - 1, -(-len(solution) // longest))
+    return [slice(edges[run.start], edges[run.stop]) for run in runs]
 
 
 def _edges(ds: xr.Dataset, longest: float | None) -> list[int]:
