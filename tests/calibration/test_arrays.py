@@ -124,7 +124,7 @@ def test_failed_solutions_are_flagged(options, smooth):
     noise = observed(array, sky=SKY.assign(flux=0 * SKY.flux), **quiet).VISIBILITY
     raw = raw.assign(VISIBILITY=raw.VISIBILITY.where(~dead, noise), FLAG=raw.FLAG | lost)
     found = raw.ska.calibrate(**options, smooth=smooth)
-    assert (found.FLAG == (dead | lost)).mean() > 0.999
+    assert ((dead | lost) == found.FLAG).mean() > 0.999
     assert (found.converged == (raw.frequency != FREQUENCY[3])).all()
     assert solutions.redundant_chi_squared(found).mean() < 1.1 * (17 * 16 / 2 - 17 - 24)
     for spoilt, limit in ((raw.assign(FLAG=raw.FLAG | True), 500), (raw, 2)):
@@ -134,7 +134,7 @@ def test_failed_solutions_are_flagged(options, smooth):
 
 
 def test_separate_parts_of_an_array_are_each_solved_or_flagged():
-    places = np.vstack([HEXAGON.positions, HEXAGON.positions[:4] + [900, 0, 0]])
+    places = np.vstack([HEXAGON.positions, HEXAGON.positions[:4] + np.array([900, 0, 0])])
     array = xs.instrument.layout(places, site=HEXAGON.site, diameter=14)
     found = observed(array, max_baseline=50).ska.calibrate(sky=SKY)
     assert not found.FLAG.any()

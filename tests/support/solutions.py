@@ -33,7 +33,7 @@ def error(calibrated, truth):
 
 def redundant_chi_squared(ds):
     """(time, frequency, polarization): the scatter in each group, weighted by the autos if any."""
-    (names, one, other), values = pairs_of(ds), ds.VISIBILITY.values.astype(complex)
+    (_, one, other), values = pairs_of(ds), ds.VISIBILITY.values.astype(complex)
     weight = np.where(ds.FLAG | (values == 0), 0.0, ds.WEIGHT.astype(float))
     if (own := one == other).any():
         autos = values[:, own][:, np.argsort(one[own])].real
@@ -63,7 +63,7 @@ def hera_chi_squared(folder, **options):
 
 
 def leaked_power(smooth, every=1, channels=128):
-    """In the EoR window of short baselines, over a 21-cm signal's, when half the sources are known."""
+    """In the EoR window of short baselines, over the signal's, if half the sources are known."""
     array = xs.instrument.layout("ska-low-aastar")
     array = array.select(array.names[::every])
     options = {"frequency": 150e6 + 125e3 * np.arange(channels), "n_times": 1, "polarization": "XX"}

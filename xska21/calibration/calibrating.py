@@ -87,7 +87,7 @@ def _without_model(data: xr.Dataset, options: dict[str, Any]) -> str:
 
 
 @verb("scan")
-def _calibrate_scan(data: xr.Dataset, method: Any, *, gains: Any, **options: Any) -> xr.Dataset:
+def _calibrate_scan(data: xr.Dataset, /, method: Any, *, gains: Any, **options: Any) -> xr.Dataset:
     """A verb of its own, since each polarisation of a scan is calibrated alone."""
     if gains is not None:
         return _calibrated(data, Given(gains))

@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from xska21.calibration.arrays.polarized import on_ascending_axes
+from xska21.calibration.arrays.solutions import gain_type
 from xska21.core.backend import Array, namespace
 from xska21.core.block import Block
 from xska21.core.counts import raw_unit
@@ -48,7 +49,7 @@ def subtract(data: xr.Dataset, /, sky: Any = None) -> xr.Dataset:
 
 def _subtracted(ds: xr.Dataset, parts: list[xr.Dataset], scale: float) -> xr.Dataset:
     tiling = Tiling.of(ds, [slice(0, ds.sizes["time"])], **tile_sizes(ds, parts))
-    outputs = {"VISIBILITY": np.result_type(ds.VISIBILITY.dtype, np.complex64), "FLAG": bool}
+    outputs = {"VISIBILITY": gain_type(ds), "FLAG": np.dtype(bool)}
     given = predictor(ds, parts), polarizations_of(ds), scale
     found = map_tiles(with_uvw(ds), tiling, _subtract, *given, outputs=outputs, also=["UVW"])
     found["VISIBILITY"].attrs = {"units": "Jy"} | ds.VISIBILITY.attrs

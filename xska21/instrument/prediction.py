@@ -59,8 +59,11 @@ class Observer:
         if aim.ground is not None and (aim.projection()[:, 2, 2] <= 0).all():
             raise InputError("the phase centre is below the horizon; check it, the site and times")
         placed = {*PAIR, *POSITION} <= ds.variables.keys()
-        antennas = (antenna_positions(ds), np.array(pairs_of(ds)[1:])) if placed else (None, None)
-        return cls(aim, seconds_of(ds), ds.frequency.values, response_of(ds), *antennas, screen)
+        positions = antenna_positions(ds) if placed else None
+        pairs = np.array(pairs_of(ds)[1:]) if placed else None
+        return cls(
+            aim, seconds_of(ds), ds.frequency.values, response_of(ds), positions, pairs, screen
+        )
 
     def response(self, offsets: np.ndarray, channels: slice) -> np.ndarray:
         """(time, frequency, source): the primary beam toward offsets (time, source, 3)."""
@@ -131,7 +134,7 @@ def _sum_points(observer: Observer, sky: Points, uvw: Array, tile: Tile) -> Arra
     antennas = _antennas(observer, to_host(uvw), tile.rows)
     places = uvw if antennas is None else beside(antennas, uvw)
     found = xp.zeros((*uvw.shape[:2], len(frequency), len(sky.lit)), complex)
-    for run, which in _batches(*places.shape[:2], len(sky.directions)):
+    for run, which in _batches(len(places), places.shape[1], len(sky.directions)):
         times = slice(tile.times.start + run.start, tile.times.start + run.stop)
         aim, directions = observer.aim[times], sky.directions[which]
         offsets = aim.offsets(directions)

@@ -1,4 +1,4 @@
-"""Kernel: TEC, clock delay and phase offset, from phases that may wrap many times along the band."""
+"""Kernel: TEC, clock delay and phase offset, from phases that may wrap many times."""
 
 import numpy as np
 

@@ -124,10 +124,10 @@ def _picked(ds: xr.Dataset, dim: str, places: np.ndarray, fill: list[float]) -> 
     ds = ds.isel({dim: places.clip(0)})
     for name in [k for k, v in ds.items() if dim in v.dims and (places < 0).any()]:
         values = ds[name].variable
-        other = np.array(fill, values.dtype) if values.dtype.kind == "c" else np.nan
+        blank = {"c": np.array(fill), "f": np.nan}.get(values.dtype.kind, False)
         kept, other = (
-            xr.Variable(dim, beside(np.broadcast_to(each, places.shape), values.data))
-            for each in (places >= 0, other if values.dtype.kind in "fc" else False)
+            xr.Variable(dim, beside(each, values.data))
+            for each in (places >= 0, np.full(len(places), blank, values.dtype))
         )
         ds[name] = values.where(kept, other)
     return ds

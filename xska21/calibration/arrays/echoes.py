@@ -68,11 +68,11 @@ class EchoFinder:
             delays, (power,) = periodogram((root * residual)[None], self.offsets)
             guess = delays[np.argmax(np.where((delays >= low) & (delays <= high), power, -1))]
             trial = np.r_[delay, np.clip(guess, low, high)], np.r_[amplitude, 0]
-            *trial, left = self._refined(rough, spectrum, *trial, (low, high))
+            *more, left = self._refined(rough, spectrum, *trial, (low, high))
             freedom = np.count_nonzero(root) - smooth.shape[1] - 3 * len(trial[0])
             if residual @ residual - left @ left <= 2 * self.min_snr**2 * (left @ left) / freedom:
                 break
-            (delay, amplitude), residual = trial, left
+            (delay, amplitude), residual = more, left
         return delay, amplitude, residual
 
     def _refined(

@@ -23,7 +23,7 @@ def mean_square(gains: np.ndarray) -> np.ndarray:
 
 
 def is_strong(gains: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Which antennas are alive: they alone may choose the gauge, since the others' phase is noise."""
+    """Which antennas are alive: they alone may choose the gauge, as a dead one is noise."""
     signal = (weight * mean_square(gains)).reshape(-1, weight.shape[-1])
     shares = signal / signal.mean(axis=1, keepdims=True).clip(1e-300)
     usual = shares.sum(axis=0) / np.count_nonzero(signal, axis=0).clip(1)
@@ -94,7 +94,8 @@ class Reference:
 
 
 def _times(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return sum(left[..., :, [k]] * right[..., [k], :] for k in range(left.shape[-1]))
+    first, *rest = (left[..., :, [k]] * right[..., [k], :] for k in range(left.shape[-1]))
+    return sum(rest, first)
 
 
 @dataclass(frozen=True)

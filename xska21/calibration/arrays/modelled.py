@@ -96,7 +96,8 @@ def model_sums(
     with np.errstate(divide="ignore"):
         weight = 1 / (1 / weight).mean(axis=-1, keepdims=True)
     shape = len(values), 2, 2, *weight.shape[1:]
-    return products(*(np.moveaxis(a, -1, 1).reshape(shape) for a in (values, model)), weight)
+    values, model = (np.moveaxis(array, -1, 1).reshape(shape) for array in (values, model))
+    return products(values, model, weight)
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,7 @@ class _Solver:
         pairs, count = self.samples.pairs, len(self.samples.names)
         found = solve_gains(measured, pairs, count, *self.limits)
         found.precision[baseline_counts(measured, pairs, count) < _FEWEST_BASELINES] = 0
-        return Raw.of(found, measured.data, measured.count, np.full(measured.count.shape, -0.5))
+        return Raw.of(found, measured.data, measured.size, np.full(measured.size.shape, -0.5))
 
     def finish(self, intervals: np.ndarray, *solved: Raw) -> list[np.ndarray]:
         raw, tables = Raw.joined(solved, axis=1), []

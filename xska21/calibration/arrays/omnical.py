@@ -43,7 +43,7 @@ def grown_gains(array: Redundancy, values: np.ndarray, weight: np.ndarray) -> np
     gains, (first, second) = np.zeros((array.count, size), complex), array.pairs
     totals = np.zeros((len(array.edges) - 1, size), complex)
     norms = np.zeros(totals.shape)
-    for antenna, as_first, as_second in array.growth(weight.any(axis=1)):
+    for antenna, as_first, as_second in array.growth(weight.max(axis=1) > 0):
         rows = np.r_[as_first, as_second]
         sky = totals[array.group[rows]] / norms[array.group[rows]].clip(1e-300)
         near, far = len(as_first), gains[np.r_[second[as_first], first[as_second]]]

@@ -9,7 +9,7 @@ import xarray as xr
 from xska21.calibration.arrays.dividing import divided
 from xska21.calibration.arrays.echoes import EchoFinder
 from xska21.calibration.arrays.samples import auto_rows, by_row
-from xska21.calibration.arrays.schedule import Schedule, kept_once
+from xska21.calibration.arrays.schedule import Schedule, Shapes, kept_once
 from xska21.calibration.arrays.solutions import gain_type, interval_option
 from xska21.calibration.method import METHODS
 from xska21.core.block import Block
@@ -82,7 +82,7 @@ class CableReflections(Model):
         finished = schedule.finished(finish, solved)
         echoes = {"antenna_name": len(names), "reflection": self.n_reflections, "jones": len(jones)}
         gains = {"antenna_name": len(names), "frequency": len(frequency), "jones": len(jones)}
-        layout = {
+        layout: Shapes = {
             "gain": (gains, gain_type(data), "1"),
             "reflection_delay": (echoes, float, "s"),
             "reflection_amplitude": (echoes, float, "1"),

@@ -64,7 +64,7 @@ class Samples:
         low, high = np.sort(pairs[:, used], axis=0)
         rows = np.flatnonzero(used)[np.unique(low * len(names) + high, return_index=True)[1]]
         autos = None if has_variances(ds) else auto_rows(pairs, len(names))
-        exposure = [ds.attrs.get(key) for key in ("channel_width", "integration_time")]
+        exposure = [ds.attrs.get(key, "") for key in ("channel_width", "integration_time")]
         return cls(
             *(names, rows, np.ascontiguousarray(pairs[:, rows]), jones),
             *([held.index(name) for name in jones], 1 + full),
@@ -107,7 +107,7 @@ class Samples:
 
 
 def by_row(
-    block: Block, columns: list[int], rows: object = slice(None)
+    block: Block, columns: list[int], rows: slice | np.ndarray = slice(None)
 ) -> tuple[np.ndarray, np.ndarray]:
     """Values and weights as (row, time, frequency, column), on the host, and zero where missing.
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeAlias
 
 import numpy as np
 import xarray as xr
@@ -24,6 +24,9 @@ from xska21.core.graph import Solution, picked, refer_to, shared, solution_name,
 from xska21.core.threads import in_parallel, shares
 from xska21.core.timing import sampling_interval, seconds_of, stretches
 from xska21.core.waterfalls import Tile, Tiling, reduce_tiles
+
+#: For each variable: its sizes other than along time, its type and its unit.
+Shapes: TypeAlias = Mapping[str, tuple[Mapping[str, int], DTypeLike, str]]
 
 
 class Solver(Protocol):
@@ -59,9 +62,9 @@ class Schedule:
         ``solution`` numbers the solution that each channel is in.
         """
         times, channels = sizes["times"], _channel_runs(solution, sizes["channels"])
-        edges, runs, batches = _edges(ds, seconds), [], []
-        start = 0
-        for stop, following in pairwise([*edges[1:], math.inf]):
+        edges, batches, start = _edges(ds, seconds), [], 0
+        runs: list[slice] = []
+        for stop, following in pairwise([*edges[1:], edges[-1] + times + 1]):
             if following - start > times:
                 cuts = shares(stop - start, math.ceil((stop - start) / times))
                 batches.append(range(len(runs), len(runs) + len(cuts)))
@@ -102,10 +105,10 @@ class Schedule:
     def spread(
         self,
         finished: list[Solution],
-        layout: Mapping[str, tuple[Mapping[str, int], DTypeLike, str]],
+        layout: Shapes,
         like: Array,
     ) -> dict[str, xr.Variable]:
-        """The arrays of every batch at each time, by their further sizes, types and units."""
+        """The arrays of every batch, repeated at each time of their intervals."""
         xp, kinds = namespace(like), [dtype for _, dtype, _ in layout.values()]
         runs = [
             (solution, self.interval[self.tiling.times[run]] - self.interval[first])

@@ -24,7 +24,7 @@ _RATIOS, _LEAST_ERROR = np.geomspace(1e-12, 1e12, 241), 1e-6
 
 
 class Screen(NamedTuple):
-    """Vertical ``tec`` and its ``error`` as (antenna, direction); the variance of a difference at 1 m."""
+    """Vertical ``tec`` and ``error`` as (antenna, direction). ``structure`` is that at 1 m."""
 
     tec: np.ndarray
     error: np.ndarray
@@ -107,7 +107,7 @@ class _Fit(NamedTuple):
 
 
 def _fit(signal: np.ndarray, noise: np.ndarray, values: np.ndarray) -> _Fit:
-    """The most likely levels of the signal and of the noise, whose stated errors are only a guide."""
+    """The most likely levels of the signal and of the noise, to which errors are only a guide."""
     sizes, vectors = scipy.linalg.eigh(signal, noise)
     modes, shapes = vectors.T @ values, 1 + np.outer(_RATIOS, sizes.clip(0))
     # The stated errors count as two more values that hold noise alone.

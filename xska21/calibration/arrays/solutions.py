@@ -1,7 +1,7 @@
 """From each channel's solution to a table: one gauge, a mean over time, smoothness and flags."""
 
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 import xarray as xr
@@ -9,6 +9,7 @@ import xarray as xr
 from xska21.calibration.arrays.descent import Minimum
 from xska21.calibration.arrays.gauges import Gauge, mean_square
 from xska21.calibration.arrays.samples import Samples
+from xska21.calibration.arrays.schedule import Shapes
 from xska21.calibration.arrays.smoothing import Smoother
 from xska21.core.options import Model, Number, Seconds, Size, Switch, Whole
 
@@ -94,7 +95,7 @@ class Raw(NamedTuple):
         """Along time or along the band."""
         return cls(*(np.concatenate(arrays, axis) for arrays in zip(*parts, strict=True)))
 
-    def at(self, *index: object) -> Self:
+    def at(self, *index: Any) -> Self:
         """The same part of each array."""
         return type(self)(*(array[index] for array in self))
 
@@ -115,7 +116,7 @@ class Finisher:
         smoother = Smoother.of(middles, frequency, method.max_delay) if smooth else None
         return cls(solution, smoother, method.min_snr)
 
-    def __call__(self, raw: Raw, gauges: list[Gauge]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def __call__(self, raw: Raw, gauges: list[Gauge]) -> tuple[np.ndarray, ...]:
         """The `layout` of one interval, from its solutions at one time or more, by feed."""
         feeds = [self._gains(raw.at(np.s_[:], np.s_[:], n), each) for n, each in enumerate(gauges)]
         gain = np.concatenate([each.reshape(*each.shape[:2], -1) for each in feeds], axis=-1)
@@ -146,7 +147,7 @@ class Finisher:
         return np.where(good[..., None, None], gains, np.nan)
 
 
-def layout(ds: xr.Dataset, samples: Samples) -> dict[str, tuple[dict[str, int], object, str]]:
+def layout(ds: xr.Dataset, samples: Samples) -> Shapes:
     """The sizes, types and units of what a `Finisher` gives."""
     sizes = {"frequency": ds.sizes["frequency"], "jones": len(samples.jones)}
     return {

@@ -21,13 +21,13 @@ class Sums(NamedTuple):
     """With matrices V and M of side n, and (i, k) as one index of n² values.
 
     ``cross`` is Σ w Vᵢⱼ M*ₖₗ as (row, ik, jl, ...), and ``model`` is Σ w Mₖₗ M*ₘₙ as
-    (row, km, ln, ...). ``data`` is Σ w |V|² over all rows, and ``count`` how many values that has.
+    (row, km, ln, ...). ``data`` is Σ w |V|² over all rows, and ``size`` how many values that has.
     """
 
     cross: np.ndarray
     model: np.ndarray
     data: np.ndarray
-    count: np.ndarray
+    size: np.ndarray
 
 
 def products(values: np.ndarray, model: np.ndarray, weight: np.ndarray) -> Sums:

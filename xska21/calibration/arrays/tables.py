@@ -102,8 +102,8 @@ def _samples(gain: xr.DataArray, ds: xr.Dataset, dim: str) -> np.ndarray:
     """Which entry of the gains covers each time, or each channel."""
     ours = seconds_of(ds) if dim == "time" else ds.frequency.values
     slack = _SAME_TIME if dim == "time" else _SAME_FREQUENCY * ours.max()
-    bounds = [gain.coords.get(f"{dim}_{end}") for end in ("lower", "upper")]
-    if bounds[0] is None or bounds[1] is None:
+    bounds = [gain[key] for key in (f"{dim}_lower", f"{dim}_upper") if key in gain.coords]
+    if len(bounds) < 2:
         if gain.sizes[dim] == 1:
             return np.zeros(len(ours), int)
         if dim not in gain.coords:
