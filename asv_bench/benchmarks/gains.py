@@ -28,7 +28,7 @@ def seconds(function, rounds=3):
 
 
 def omnical(raw):
-    """A call of hera-calibration's omnical alone: its own firstcal and logcal have been run."""
+    """Calls of hera-calibration: of its firstcal and logcal, and of omnical from where they end."""
     try:
         from hera_cal import redcal
         from hera_cal.datacontainer import DataContainer
@@ -42,14 +42,18 @@ def omnical(raw):
         for name in ("VISIBILITY", "WEIGHT")
     )
     solver = redcal.RedundantCalibrator(redcal.get_reds(dict(enumerate(places)), pols=["ee"]))
-    start = solver.logcal(data, solver.firstcal(data, raw.frequency.values)[1])[1]
+
+    def prepare():
+        return solver.logcal(data, solver.firstcal(data, raw.frequency.values)[1])[1]
+
+    start = prepare()
 
     def run(**options):
         usual = {"gain": 0.4, "maxiter": 500, "check_every": 10, "check_after": 50}
         gains = solver.omnical(data, start, wgts=weights, **usual | options)[1].gains
         return np.stack([gains[number, "Jee"] for number in range(len(places))], axis=1)
 
-    return run
+    return prepare, run
 
 
 class Redundant:
@@ -70,7 +74,7 @@ class Redundant:
             sefd=5e3,
             chunks=None,
         )
-        self.omnical = omnical(self.raw)
+        self.prepare, self.omnical = omnical(self.raw)
 
     def chi_squared(self, gains):
         table = self.raw.true_gain.copy(data=gains[..., None])
@@ -81,12 +85,13 @@ class Redundant:
         return seconds(self.omnical, 1) / seconds(self.raw.ska.calibrate)
 
     @unit("times as fast")
-    def track_speed_over_omnical_stopped_early(self, side):
-        """It stops at the first of these counts that brings χ² within 0.01% of ours."""
+    def track_speed_over_the_chain_stopped_early(self, side):
+        """Firstcal, logcal, and only as much omnical as brings χ² within 0.01% of ours."""
         goal = 1.0001 * solutions.redundant_chi_squared(self.raw.ska.calibrate(smooth=False)).mean()
-        counts = (5, 10, 15, 20, 30, 40, 60, 100, 500)
+        counts = (2, 5, 10, 15, 20, 30, 40, 60, 100, 500)
         enough = next(n for n in counts if self.chi_squared(self.omnical(maxiter=n)) < goal)
-        return seconds(lambda: self.omnical(maxiter=enough)) / seconds(self.raw.ska.calibrate)
+        theirs = seconds(self.prepare, 1) + seconds(lambda: self.omnical(maxiter=enough))
+        return theirs / seconds(self.raw.ska.calibrate)
 
     @unit("ratio")
     def track_chi_squared_over_omnical(self, side):

@@ -70,7 +70,7 @@ def fit_tec(
     if "jones" in gain.indexes:
         gain = gain.sel(jones=[name for name in gain.jones.values if not has_leakage([name])])
     host = gain.copy(data=to_host(gain.data))
-    merit = np.isfinite(host).sum(set(gain.dims) - {"antenna_name"})
+    merit = host.notnull().sum(set(gain.dims) - {"antenna_name"})
     if reference is not None:
         if reference not in gain.antenna_name.values:
             raise InputError(f"the gains have no reference antenna {reference!r}; choose another")

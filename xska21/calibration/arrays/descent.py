@@ -16,6 +16,8 @@ _DAMPING = 0.5
 # Extrapolation starts once a step is this small a share of the gains.
 _NEAR = 0.1
 _ROUNDING = 1e-12
+# In standard deviations, for all the gains together.
+_NEGLIGIBLE = 1e-3
 
 
 class Proposal(NamedTuple):
@@ -34,7 +36,7 @@ Step: TypeAlias = Callable[..., Proposal]
 
 
 class Minimum(NamedTuple):
-    """For each problem, the gains with their `Proposal`'s ``precision`` and ``misfit``."""
+    """For each problem, the gains with their ``precision``, and χ² as the ``misfit``."""
 
     gains: np.ndarray
     precision: np.ndarray
@@ -43,17 +45,32 @@ class Minimum(NamedTuple):
 
 
 def minimise(
-    step: Step, data: Sequence[np.ndarray], gains: np.ndarray, tolerance: float, most: int
+    step: Step,
+    data: Sequence[np.ndarray],
+    gains: np.ndarray,
+    totals: tuple[np.ndarray, np.ndarray],
+    limits: tuple[float, int],
 ) -> Minimum:
-    """Iterate until no gain changes by ``tolerance`` of their rms. No problem affects another."""
+    """Iterate until the gains hardly move, or move by far less than their noise.
+
+    ``totals`` are each problem's Σ w |V|² and number of values, and ``limits`` are the tolerance
+    and the most iterations. No problem affects another.
+    """
+    (squares, sizes), (tolerance, most) = totals, limits
     proposal, places = step(gains, *data), np.arange(len(gains))
     found = Minimum(gains.copy(), 0 * proposal.precision, 0.0 * places, np.zeros(len(gains), bool))
     history, busy = _History(gains, proposal), np.ones(len(gains), bool)
     for iteration in range(1, most + 1):
         power, moves = _power(gains).mean(axis=1), _power(proposal.change)
+        misfit, each = (
+            proposal.misfit + squares[places],
+            moves.reshape(*proposal.precision.shape, -1),
+        )
+        gained = np.einsum("pak,pa->p", each, proposal.precision)
         settled = moves.max(axis=1) <= tolerance**2 * power
-        done = busy & (settled | ~np.isfinite(proposal.misfit) | (iteration == most))
-        for whole, part in zip(found, (gains, *proposal[1:], settled), strict=True):
+        settled |= gained * sizes[places] < _NEGLIGIBLE**2 * misfit
+        done = busy & (settled | ~np.isfinite(misfit) | (iteration == most))
+        for whole, part in zip(found, (gains, proposal.precision, misfit, settled), strict=True):
             whole[places[done]] = part[done]
         if not (busy := busy & ~done).any():
             break

@@ -1,6 +1,8 @@
 """Dividing visibilities by gains, and keeping a record of all that they have been divided by."""
 
+import math
 from collections.abc import Mapping
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,17 +11,20 @@ import xarray as xr
 from xska21.calibration.arrays.samples import has_variances
 from xska21.calibration.arrays.schedule import kept_once
 from xska21.calibration.arrays.solutions import gain_type
-from xska21.core.backend import Array, beside, namespace
+from xska21.core.backend import Array, beside, namespace, on_host
 from xska21.core.block import Block
 from xska21.core.counts import raw_unit
 from xska21.core.gains import GAIN_DIMS
 from xska21.core.graph import Solution
 from xska21.core.model import measured
+from xska21.core.threads import shares
 from xska21.core.units import label
 from xska21.core.visibilities import pairs_of
 from xska21.core.waterfalls import Tile, Tiling, map_tiles
 from xska21.instrument.feeds import has_leakage, matrix_of, polarizations_of, terms_of
 from xska21.instrument.measurement import Term, with_gains
+
+_VALUES_IN_CACHE = 2**16
 
 
 class _Plan(NamedTuple):
@@ -61,26 +66,41 @@ def divided(
 
 @np.errstate(all="ignore")
 def _divide(block: Block, tile: Tile, plan: _Plan, *rest: Any) -> None:
-    values, flag, *weight = rest[-2 - plan.has_variances :]
-    xp, good = namespace(values), block.good()
-    inverse = _inverse(tile.arrays["gain"][:, 0].swapaxes(1, 2), len(plan.terms) > 1)
+    outputs, shape = rest[-2 - plan.has_variances :], block.values.shape
+    xp, is_matrix = namespace(block.values), len(plan.terms) > 1
+    inverse = _inverse(tile.arrays["gain"][:, 0].swapaxes(1, 2), is_matrix)
     failed = ~xp.isfinite(inverse)
-    pairs, raw = tuple(plan.pairs[:, tile.rows]), block.values
-    if len(plan.terms) > 1:
-        failed, good = failed | failed.any(-1, keepdims=True), good.all(-1, keepdims=True)
-        raw = xp.where(block.good(), raw, 0)
-    # Flagged values are kept, so that nothing is lost.
+    failed = failed | failed.any(-1, keepdims=True) if is_matrix else failed
+    # Values whose gains failed are flagged but kept, so that nothing is lost.
     inverse = xp.where(
-        failed, beside(np.array([1, 0, 0, 1] if len(plan.terms) > 1 else 1, "f4"), values), inverse
+        failed, beside(np.array([1, 0, 0, 1] if is_matrix else 1, "f4"), failed), inverse
     )
-    values[...] = with_gains(raw, inverse, pairs, plan.terms)
-    flag[...] = ~good
+    arrays = [
+        a if a is None else xp.broadcast_to(a, shape)
+        for a in (block.values, block.weight, block.flag)
+    ]
+    count = math.ceil(math.prod(shape) / _VALUES_IN_CACHE) if on_host(block.values) else 1
+    for times, rows in product(shares(shape[0], count), shares(shape[1], -(-count // shape[0]))):
+        part = Block(*(array if array is None else array[times, rows] for array in arrays))
+        own = plan._replace(pairs=plan.pairs[:, tile.rows][:, rows])
+        _divide_part(
+            part, inverse[times], failed[times], own, [out[times, rows] for out in outputs]
+        )
+
+
+def _divide_part(
+    block: Block, inverse: Array, failed: Array, plan: _Plan, outputs: list[Array]
+) -> None:
+    values, flag, *weight = outputs
+    xp, good, raw, pairs = namespace(values), block.good(), block.values, tuple(plan.pairs)
+    if len(plan.terms) > 1:
+        raw, good = xp.where(good, raw, 0), good.all(-1, keepdims=True)
+    values[...], flag[...] = with_gains(raw, inverse, pairs, plan.terms), ~good
     if failed.any():
         left, _, right = plan.terms[0]
         flag |= failed[..., left][:, pairs[0]] | failed[..., right][:, pairs[1]]
     for out in weight:
-        variance = xp.broadcast_to(1 / block.weight, (*block.weight.shape[:3], values.shape[3]))
-        variance = with_gains(variance, xp.abs(inverse) ** 2, pairs, plan.terms)
+        variance = with_gains(1 / block.weight, xp.abs(inverse) ** 2, pairs, plan.terms)
         out[...] = xp.where(variance > 0, 1 / variance, 0)
 
 

@@ -122,7 +122,7 @@ class _Solver:
     @np.errstate(over="ignore", invalid="ignore")
     def solve(self, measured: Sums) -> Raw:
         pairs, count = self.samples.pairs, len(self.samples.names)
-        found = solve_gains(measured, pairs, count, *self.limits)
+        found = solve_gains(measured, pairs, count, self.limits)
         found.precision[baseline_counts(measured, pairs, count) < _FEWEST_BASELINES] = 0
         return Raw.of(found, measured.data, measured.size, np.full(measured.size.shape, -0.5))
 

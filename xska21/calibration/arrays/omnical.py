@@ -22,41 +22,40 @@ def solve_redundant(
     array: Redundancy,
     values: np.ndarray,
     weight: np.ndarray,
-    start: np.ndarray,
-    tolerance: float,
-    most: int,
+    start: np.ndarray | None,
+    limits: tuple[float, int],
 ) -> Minimum:
-    """From (problem, antenna) gains. The ``misfit`` is χ²."""
-    data = np.multiply(values, weight, order="C"), np.ascontiguousarray(weight)
-    found = minimise(partial(_step, array), data, np.ascontiguousarray(start), tolerance, most)
-    power = np.einsum("rp,rp->p", values.real**2 + values.imag**2, weight)
-    return found._replace(misfit=found.misfit + power)
+    """From (problem, antenna) gains; or, with no ``start``, from `grown_gains`."""
+    weighted, weight = np.multiply(values, weight, order="C"), np.ascontiguousarray(weight)
+    start = grown_gains(array, weighted, weight) if start is None else np.ascontiguousarray(start)
+    totals = weighted_power(values, weight), np.count_nonzero(weight, axis=0)
+    return minimise(partial(_step, array), (weighted, weight), start, totals, limits)
 
 
-def grown_gains(array: Redundancy, values: np.ndarray, weight: np.ndarray) -> np.ndarray:
+def weighted_power(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Σ w |V|² of each problem."""
+    real, imaginary = (np.einsum("rp,rp,rp->p", a, a, weight) for a in (values.real, values.imag))
+    return real + imaginary
+
+
+def grown_gains(array: Redundancy, weighted: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """A start that no wrap of phase can mislead, for any true gains.
 
     Antennas join one by one. Each is found from the groups that those before it have measured;
     one that no such group reaches is a degeneracy, and has a phase of zero.
     """
-    weighted, size = values * weight, values.shape[1]
-    gains, (first, second) = np.zeros((array.count, size), complex), array.pairs
-    totals = np.zeros((len(array.edges) - 1, size), complex)
-    norms = np.zeros(totals.shape)
+    gains, (first, second) = np.ones((array.count, weight.shape[1]), complex), array.pairs
+    totals = np.zeros((len(array.edges) - 1, weight.shape[1]), complex)
     for antenna, as_first, as_second in array.growth(weight.max(axis=1) > 0):
-        rows = np.r_[as_first, as_second]
-        sky = totals[array.group[rows]] / norms[array.group[rows]].clip(1e-300)
-        near, far = len(as_first), gains[np.r_[second[as_first], first[as_second]]]
-        wanted = weighted[rows] * sky.conj()
-        wanted[near:] = wanted[near:].conj()
-        total = (wanted * far).sum(axis=0)
+        # What each row says of this gain times its group's visibility; conjugated, as second.
+        one = weighted[as_first] * gains[second[as_first]]
+        other = weighted[as_second] * gains[first[as_second]].conj()
+        near, far = array.group[as_first], array.group[as_second]
+        total = np.vecdot(totals[near], one, axis=0) + np.vecdot(other, totals[far], axis=0)
         # Errors of amplitude would grow from each antenna to the next.
-        gains[antenna] = np.divide(total, abs(total), out=np.ones(size, complex), where=total != 0)
-        for side in (as_first, as_second):
-            product = gains[first[side]] * gains[second[side]].conj()
-            totals[array.group[side]] += weighted[side] * product.conj()
-            norms[array.group[side]] += weight[side]
-    gains[gains == 0] = 1
+        np.divide(total, abs(total), out=gains[antenna], where=total != 0)
+        totals[near] += one * gains[antenna].conj()
+        totals[far] += other * gains[antenna]
     return gains.T.copy()
 
 

@@ -10,7 +10,7 @@ from scipy import sparse
 from xska21.geometry.baselines import redundant_groups
 from xska21.numerics.random import stream
 
-_TRIALS, _REFINEMENTS = 4096, 3
+_TRIALS_PER_ANTENNA, _REFINEMENTS = 32, 3
 _MOST_REMEMBERED = 64
 
 
@@ -43,9 +43,11 @@ class Degeneracies:
 
     def least(self, phases: np.ndarray) -> np.ndarray:
         """`without`, for one set of phases that may be far from zero, by a search."""
-        draws = stream(0, "degeneracies").uniform(-np.pi, np.pi, (_TRIALS, len(self.seeds)))
+        count = _TRIALS_PER_ANTENNA * len(phases)
+        draws = stream(0, "degeneracies").uniform(-np.pi, np.pi, (count, len(self.seeds)))
         trials = np.vstack([phases, self.without(phases), phases + draws @ self.spread.T])
-        sums = np.exp(1j * trials).sum(axis=1)
+        rough = trials.astype(np.float32)
+        sums = np.cos(rough).sum(axis=1) + 1j * np.sin(rough).sum(axis=1)
         best = np.abs(sums).argmax()
         return self.without(phases, trials[best] - np.angle(sums[best]))
 

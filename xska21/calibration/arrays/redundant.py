@@ -12,7 +12,7 @@ from xska21.calibration.arrays.descent import Minimum
 from xska21.calibration.arrays.dividing import divided
 from xska21.calibration.arrays.gauges import Gauge, Nearest, Reference, is_strong
 from xska21.calibration.arrays.modelled import model_sums
-from xska21.calibration.arrays.omnical import grown_gains, solve_redundant
+from xska21.calibration.arrays.omnical import solve_redundant, weighted_power
 from xska21.calibration.arrays.redundancy import Redundancy
 from xska21.calibration.arrays.samples import Samples
 from xska21.calibration.arrays.schedule import Schedule, kept_once
@@ -65,6 +65,8 @@ class Redundant(Solving):
         """``data`` calibrated, with ``gain``, ``converged`` and ``chi_squared``."""
         frequency, (samples, array) = data.frequency.values, self._grouped(data)
         self._require_solvable(array)
+        pairs = np.ascontiguousarray(samples.pairs[:, array.rows])
+        samples = replace(samples, rows=samples.rows[array.rows], pairs=pairs)
         parts = [] if self.sky is None else parts_of(self.sky, frequency)
         sizes, each = tile_sizes(data, parts), np.arange(len(frequency))
         schedule = Schedule.of(data, self.interval, each, sizes)
@@ -111,7 +113,7 @@ class Redundant(Solving):
 
 @dataclass(frozen=True)
 class _Solver:
-    """Each time is solved alone, since it has its own sky."""
+    """Each time is solved alone, since it has its own sky. The samples are the array's rows."""
 
     samples: Samples
     array: Redundancy
@@ -125,14 +127,13 @@ class _Solver:
         shape, model = values.shape[1:], None
         if given:
             sums = model_sums(self.samples, values, weight, tile, *given)
-            model = solve_gains(sums, self.samples.pairs, array.count, *self.limits)
-        values, weight = (a.reshape(len(a), -1)[array.rows] for a in (values, weight))
-        values[array.flipped] = values[array.flipped].conj()
+            model = solve_gains(sums, self.samples.pairs, array.count, self.limits)
+        values, weight = (a.reshape(len(a), -1) for a in (values, weight))
+        np.conjugate(values, out=values, where=array.flipped[:, None])
         members = np.add.reduceat(weight > 0, array.edges[:-1], dtype=np.int32)
         weight *= (members > 1)[array.group]
         count, groups = (members * (members > 1)).sum(axis=0), (members > 1).sum(axis=0)
-        start = grown_gains(array, values, weight) if model is None else model.gains
-        found = self._solved(values, weight, start)
+        found = self._solved(values, weight, None if model is None else model.gains)
         if model is None:
             self._restart(found, values, weight, (count - groups).clip(1), shape)
         else:
@@ -141,14 +142,20 @@ class _Solver:
             fixed = array.fixed(found.gains, target, live & (found.gains != 0))
             precision = live * found.precision * np.abs(found.gains / fixed) ** 2
             found = Minimum(fixed, precision, found.misfit, live.any(axis=1))
-        power = np.einsum("rp,rp->p", values.real**2 + values.imag**2, weight).reshape(shape)
+        power = weighted_power(values, weight).reshape(shape)
         return Raw.of(found, power, count.reshape(shape), groups - _USUAL_DEGENERACIES / 2)
 
-    def _solved(self, values: np.ndarray, weight: np.ndarray, start: np.ndarray) -> Minimum:
+    def _solved(self, values: np.ndarray, weight: np.ndarray, start: np.ndarray | None) -> Minimum:
         width = max(_FEWEST_PROBLEMS, _VALUES_AT_ONCE // len(values))
         parts = [
-            solve_redundant(self.array, values[:, run], weight[:, run], start[run], *self.limits)
-            for run in shares(len(start), -(-len(start) // width))
+            solve_redundant(
+                self.array,
+                values[:, run],
+                weight[:, run],
+                None if start is None else start[run],
+                self.limits,
+            )
+            for run in shares(values.shape[1], -(-values.shape[1] // width))
         ]
         return Minimum(*map(np.concatenate, zip(*parts, strict=True)))
 

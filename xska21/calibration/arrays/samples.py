@@ -74,17 +74,15 @@ class Samples:
 
     def read(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
         """Values and weights (row, time, frequency, jones), on the host, and zero where missing."""
-        values, weight = by_row(block, self.columns)
-        factor = self._radiometer(values, weight)
-        return values[self.rows], weight[self.rows] * factor
+        values, weight = by_row(block, self.columns, self.rows)
+        if self.autos is not None:
+            power = by_row(block, self.columns, self.autos)[0].real
+            weight *= self._radiometer(power * (self.autos >= 0)[:, None, None, None])
+        return values, weight
 
-    def _radiometer(self, values: np.ndarray, weight: np.ndarray) -> np.ndarray | float:
-        if self.autos is None:
-            return 1.0
-        good = (self.autos >= 0)[:, None, None, None] & (weight[self.autos] > 0)
-        good &= values[self.autos].real > 0
-        power = np.where(good, values[self.autos].real, 0)
-        usual = power.sum(axis=0) / good.sum(axis=0).clip(1)
+    def _radiometer(self, power: np.ndarray) -> np.ndarray:
+        good = power > 0
+        usual = (power * good).sum(axis=0) / good.sum(axis=0).clip(1)
         power = np.where(good, power, np.where(usual > 0, usual, 1))
         left, right = ([0, 0, 3, 3], [0, 3, 0, 3]) if self.side > 1 else [slice(None)] * 2
         return self.exposure / (power[..., left][self.pairs[0]] * power[..., right][self.pairs[1]])
@@ -106,9 +104,7 @@ class Samples:
         return [order[own[order] == label] for label in sorted(largest)]
 
 
-def by_row(
-    block: Block, columns: list[int], rows: slice | np.ndarray = slice(None)
-) -> tuple[np.ndarray, np.ndarray]:
+def by_row(block: Block, columns: list[int], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Values and weights as (row, time, frequency, column), on the host, and zero where missing.
 
     A correlator writes an exact zero where it has dropped data.
@@ -116,8 +112,8 @@ def by_row(
     every = columns == list(range(block.values.shape[-1]))
 
     def part(array: np.ndarray) -> np.ndarray:
-        array = np.broadcast_to(to_host(array), block.values.shape)[:, rows]
-        return (array if every else array[..., columns]).swapaxes(0, 1)
+        array = np.broadcast_to(to_host(array), block.values.shape).swapaxes(0, 1)[rows]
+        return array if every else array[..., columns]
 
     host = Block(*(a if a is None else part(a) for a in (block.values, block.weight, block.flag)))
     good = host.good() & (host.values != 0)

@@ -44,8 +44,8 @@ class Solving(Model):
     min_snr
         A gain with a lower signal-to-noise ratio is flagged.
     tolerance, max_iterations
-        A solution has converged when no gain moves by this share of their rms. One that has not
-        is flagged.
+        A solution has converged when no gain moves by this share of their rms, or all move by a
+        thousandth of their noise. One that has not is flagged.
     """
 
     interval: Annotated[float | None, interval_option] = None

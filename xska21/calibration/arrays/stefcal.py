@@ -44,15 +44,15 @@ def products(values: np.ndarray, model: np.ndarray, weight: np.ndarray) -> Sums:
     return Sums(outer(values), squares, power, side**2 * np.count_nonzero(weight, axis=0))
 
 
-def solve_gains(sums: Sums, pairs: np.ndarray, count: int, tolerance: float, most: int) -> Minimum:
-    """For ``count`` antennas; the problems are flattened, and the ``misfit`` is χ²."""
+def solve_gains(sums: Sums, pairs: np.ndarray, count: int, limits: tuple[float, int]) -> Minimum:
+    """For ``count`` antennas; the problems are flattened."""
     cross, model = (np.ascontiguousarray(a).reshape(*a.shape[:3], -1) for a in sums[:2])
     side, data = round(cross.shape[1] ** 0.5), sums.data.ravel()
     total = model[:, :: side + 1, :: side + 1].real.sum(axis=(0, 1, 2))
     scale = np.divide(data, total, out=np.ones(len(data)), where=total > 0) ** 0.25
     start = np.outer(scale, np.tile(np.eye(side, dtype=complex).ravel(), count))
-    found = minimise(partial(_step, pairs, side), (cross, model), start, tolerance, most)
-    return found._replace(misfit=found.misfit + data)
+    totals = data, sums.size.ravel()
+    return minimise(partial(_step, pairs, side), (cross, model), start, totals, limits)
 
 
 def baseline_counts(sums: Sums, pairs: np.ndarray, count: int) -> np.ndarray:
