@@ -14,7 +14,7 @@ from xska21.mapmaking.imaging.minor import Pursuit, Scale
 
 _SCALES = (0.0, 2.0, 4.0, 8.0, 16.0, 32.0)
 # One round cleans down to this share of its peak: with one scale, and with several.
-_ROUND = {False: 0.15, True: 0.6}
+_ROUND = {False: 0.15, True: 0.45}
 # Minor cycles go this far under a threshold, so that the next major cycle finds it met.
 _OVERSHOOT = 0.85
 # What is never cleaned, over the first peak; and the rise in the peak that shows divergence.

@@ -105,6 +105,7 @@ class Pursuit:
     ) -> None:
         self.residual, self.sampling, self.scales = residual, sampling, scales
         self.model = np.zeros_like(residual)
+        self._highest, self._highest_open = np.full((2, len(scales)), np.inf)
         self.used = (
             np.zeros((len(scales), *residual.shape[1:]), bool) if used is None else used.copy()
         )
@@ -114,25 +115,33 @@ class Pursuit:
 
         The limit is ``deep`` where there are components already, and ``shallow`` elsewhere.
         """
-        smooths = any(scale.beams for scale in self.scales)
-        spectra = scipy.fft.rfft2(self.residual, workers=thread_count()) if smooths else None
-        best = 0.0
-        for number, scale in enumerate(self.scales):
+        # Peaks hardly ever rise, so a scale that was under the best last time need not be seen.
+        hopes = np.where(self._highest > shallow, self._highest, self._highest_open)
+        hopes, best, spectra = hopes * _BIAS ** np.arange(len(hopes)), 0.0, None
+        for number in np.argsort(-hopes, kind="stable"):
+            if best > hopes[number]:
+                break
+            scale = self.scales[number]
+            if scale.beams and spectra is None:
+                spectra = scipy.fft.rfft2(self.residual, workers=thread_count())
             amplitudes = scale.matched(self.residual, spectra)
-            scores = (
-                np.abs(amplitudes[0])
-                if len(amplitudes) == 1
-                else np.linalg.norm(amplitudes, axis=0)
-            )
-            open_ = np.zeros(scores.shape, bool)
-            open_[scale.inside] = scores[scale.inside] > shallow
-            if deep < shallow:
-                open_ |= self.used[number] & (scores > deep)
-            places = np.flatnonzero(open_)
-            found = scores.ravel()[places]
-            if (peak := float(found.max(initial=0)) * _BIAS**number) > best:
-                best, self._best = peak, (number, amplitudes, places, found)
+            places, scores = self._open(number, amplitudes, shallow, deep)
+            if (peak := float(self._highest_open[number]) * _BIAS**number) > best:
+                best, self._best = peak, (number, amplitudes, places, scores)
         return best
+
+    def _open(
+        self, number: Any, amplitudes: np.ndarray, shallow: float, deep: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The pixels of one scale that are over their limits, and their scores."""
+        inside, single = self.scales[number].inside, len(amplitudes) == 1
+        scores = np.abs(amplitudes[0]) if single else np.linalg.norm(amplitudes, axis=0)
+        over = self.used[number] & (scores > deep)
+        over[inside] |= scores[inside] > shallow
+        places = np.flatnonzero(over)
+        found = scores.ravel()[places]
+        self._highest[number], self._highest_open[number] = scores[inside].max(), found.max(initial=0)
+        return places, found
 
     def take(self, share: float, floor: float, gain: float, most: int) -> int:
         """Clean at the best scale down to a ``share`` of its peak; return the iterations."""
