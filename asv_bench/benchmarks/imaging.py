@@ -92,7 +92,7 @@ class Memory:
 
     def _peak(self, call, times):
         options = {"n_sources": 2, "signal": None, "max_baseline": 200.0, "polarization": ["XX"]}
-        ds = xs.simulate.visibilities(n_times=times, channels=16, interval=5.0, **options)
+        ds = xs.simulate.visibilities(n_times=times, frequency=150e6 + 1e5 * np.arange(16), interval=5.0, **options)
         grid = {"size": 64, "accuracy": 1e-3}
         result = {
             "make_map": lambda: ds.ska.make_map(robust=0, **grid),

@@ -99,6 +99,7 @@ CALLS = {
         if m != "multifrequency"
     },
 }
+CALLS["tge"] = lambda ds: ds.ska.pspec("tge", bins=2)
 CASES = [(call, "snapshot") for call in CALLS]
 CASES += [(f"clean-{method}", "short baselines") for method in ("wedge", "gpr")]
 EXEMPT = {}

@@ -28,6 +28,7 @@ from xska21.stats.restoration import Restoration
 from xska21.stats.sampling import with_sampling
 from xska21.stats.setup import Setup
 from xska21.stats.spectrometer import Spectrometer
+from xska21.stats.tapered import tapered_spectrum
 
 
 @verb(*CUBES, "box", "visibilities", whole=crossed_dims)
@@ -156,7 +157,9 @@ def pspec(
 
 
 def _of_visibilities(data: xr.Dataset, kind: str, bins: Any, options: dict[str, Any]) -> xr.Dataset:
-    require_known([kind], KINDS, "spectrum of visibilities")
+    require_known([kind], (*KINDS, "tge"), "spectrum of visibilities")
+    if kind == "tge":
+        return tapered_spectrum(data, bins=bins, **options)
     return delay_spectrum(data, kind, bins=bins, **options)
 
 
