@@ -7,6 +7,7 @@ import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
@@ -178,7 +179,7 @@ STEPS = {
 
 
 def peak_memory(step, files):
-    with threads(2):
+    with dask.config.set(num_workers=2):
         STEPS[step](xs.open(files))
     return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 

@@ -4,6 +4,7 @@ Each tile gives sums for the groups that it touches. Tiles that share a group ar
 so memory follows the size of the result and not that of the data.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise, product
@@ -19,7 +20,7 @@ from xska21.core.backend import Array, namespace
 from xska21.core.block import Block
 from xska21.core.graph import picked
 from xska21.core.slabs import runs_of
-from xska21.core.threads import in_parallel
+from xska21.core.threads import in_parallel, shares
 from xska21.core.visibilities import tile_shape
 from xska21.core.waterfalls import Index, Tile, Tiling, Waterfalls
 
@@ -111,15 +112,28 @@ def _segments(groups: np.ndarray, longest: int) -> list[list[slice]]:
     return segments
 
 
+def _tiling(ds: xr.Dataset, axis: int) -> tuple[Tiling, int]:
+    """Tiles of whole spectra, and the longest that they may be along ``axis``.
+
+    Across it they lie within the chunks: a chunk that two sums shared would wait for the later.
+    """
+    shape, sizes = tile_shape(ds), []
+    for dim, most in zip(_AXES, shape, strict=False):
+        chunks = ds.VISIBILITY.variable.chunksizes.get(dim, (ds.sizes[dim],))
+        sizes.append([run.stop - run.start for n in chunks for run in shares(n, -(-n // most))])
+    times, rows = map(runs_of, sizes)
+    longest = math.prod(shape) // max(sizes[1 - axis]) if axis < 2 else ds.sizes["frequency"]
+    return Tiling(times, times, rows, [slice(0, ds.sizes["frequency"])]), longest
+
+
 def grouped_means(
     ds: xr.Dataset, dim: str, groups: np.ndarray, alignment: Alignment | None
 ) -> dict[str, xr.Variable]:
     """The four variables of visibilities, averaged along ``dim``; ``groups`` count from zero."""
-    axis, shape = _AXES[dim], (*tile_shape(ds), ds.sizes["frequency"])
-    segments = _segments(groups, shape[axis])
-    runs = [run for segment in segments for run in segment]
-    tiling = Tiling.of(ds, [slice(0, ds.sizes["time"])], times=shape[0], rows=shape[1])
-    tiling = replace(tiling, **{_FIELDS[axis]: runs})
+    axis = _AXES[dim]
+    tiling, longest = _tiling(ds, axis)
+    segments = _segments(groups, longest)
+    tiling = replace(tiling, **{_FIELDS[axis]: [run for segment in segments for run in segment]})
     labels = ["group", *([alignment.label] if alignment else [])]
     data = Waterfalls(
         ds.assign_coords(group=(dim, groups)),
