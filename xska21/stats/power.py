@@ -13,7 +13,7 @@ from xska21.core.errors import InputError
 from xska21.core.graph import computed, solve
 from xska21.core.model import CUBES, ascending, kind_of, measured
 from xska21.core.options import require_known
-from xska21.core.units import unit_of
+from xska21.core.units import in_units, unit_of
 from xska21.core.verb import verb
 from xska21.geometry.bands import monopole_of
 from xska21.stats.contents import beam_window, contents
@@ -158,6 +158,18 @@ def pspec(
 
 def _of_visibilities(data: xr.Dataset, kind: str, bins: Any, options: dict[str, Any]) -> xr.Dataset:
     require_known([kind], (*KINDS, "tge"), "spectrum of visibilities")
+    # As coordinates, values for each channel follow any sorting of the channels.
+    for name, unit in {
+        "beam_fwhm": "deg",
+        **({} if kind == "tge" else {"beam_area": "sr"}),
+    }.items():
+        if (given := options.pop(name, None)) is not None:
+            values = in_units(given, unit, name)
+            if values.shape not in ((), data.frequency.shape) or not np.all(values > 0):
+                raise InputError(f"{name} must be positive: one value, or one for each channel")
+            data = data.assign_coords(
+                {name: (("frequency",) * values.ndim, values, {"units": unit})}
+            )
     if kind == "tge":
         return tapered_spectrum(data, bins=bins, **options)
     return delay_spectrum(data, kind, bins=bins, **options)

@@ -8,6 +8,7 @@ import warnings
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import xarray as xr
@@ -27,7 +28,10 @@ _COLUMNS |= {"MODEL_DATA": "VISIBILITY_MODEL"}
 def ms_rows(path: Path, column: str) -> list[Rows]:
     """The rows of each partition; those that differ only in their channels are put together."""
     library("xarray_ms")
-    with warnings.catch_warnings(action="ignore"):
+    # The table of pointings is not needed, and xarray-ms refuses those that pyuvdata writes.
+    no_pointing = patch("xarray_ms.backend.msv2.entrypoint.PointingFactory", create=True)
+    with warnings.catch_warnings(action="ignore"), no_pointing as factory:
+        factory().get_dataset.return_value = None
         tree = xr.open_datatree(
             _unpacked(path), engine="xarray-ms:msv2", auto_corrs=True, cache=False
         )

@@ -18,7 +18,8 @@ from xska21.core.cosmology import cosmology_of
 from xska21.core.errors import InputError
 from xska21.core.units import FWHM_PER_SIGMA, REST_FREQUENCY, in_units, kelvin_per, parse_unit
 from xska21.geometry.line import LineOfSight
-from xska21.instrument.beam import SPEED_OF_LIGHT, dish_fwhm
+from xska21.instrument.aperture import primary_fwhm
+from xska21.instrument.beam import SPEED_OF_LIGHT
 from xska21.stats.setup import named_taper
 
 _FEWEST_CHANNELS, _MOST_EMPTY = 8, 4
@@ -120,12 +121,7 @@ def _lattice(ds: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
 def _beam_area(ds: xr.Dataset) -> np.ndarray:
     if "beam_area" in ds.coords:
         return np.broadcast_to(in_units(ds.beam_area, "sr", "beam_area"), ds.frequency.shape)
-    sizes = np.ravel(ds.coords.get("antenna_diameter", []))
-    if "beam_fwhm" in ds.coords:
-        fwhm = np.broadcast_to(in_units(ds.beam_fwhm, "deg", "beam_fwhm"), ds.frequency.shape)
-    elif (sizes > 0).any():
-        fwhm = dish_fwhm(ds.frequency.values, np.median(sizes[sizes > 0]))
-    else:
+    if (fwhm := primary_fwhm(ds)) is None:
         raise InputError(
             "the data give neither a beam nor the antennas' diameter; give beam_fwhm= in degrees, "
             "or beam_area="

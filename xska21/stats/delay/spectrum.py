@@ -5,7 +5,6 @@ from functools import partial
 from typing import Annotated, Any
 
 import astropy.units as u
-import numpy as np
 import xarray as xr
 from dask.base import is_dask_collection
 
@@ -16,7 +15,7 @@ from xska21.core.graph import Solution, part_of, shared, solve
 from xska21.core.model import ascending
 from xska21.core.options import Model, Number, Switch, built
 from xska21.core.timing import seconds_of
-from xska21.core.units import in_units, label
+from xska21.core.units import label
 from xska21.core.visibilities import PAIR, PHASE_CENTRE, SITE, pointings, tile_shape, with_uvw
 from xska21.core.waterfalls import Tiling, reduce_tiles
 from xska21.instrument.beam import SPEED_OF_LIGHT
@@ -45,8 +44,6 @@ class _Options(Model):
     cross: Any = None
     weighted: Switch = True
     taper: Any = "blackmanharris"
-    beam_fwhm: Any = None
-    beam_area: Any = None
     dpss: Switch = True
     margin: Annotated[float | None, Number("s", least=0, most=1e-3)] = None
     rephase: Switch = True
@@ -61,7 +58,7 @@ def delay_spectrum(data: xr.Dataset, kind: str, **given: Any) -> xr.Dataset:
         raise InputError(
             "by_baseline gives every delay of every baseline; use 'delay', and no bins"
         )
-    ds = ascending(with_uvw(_with_beam(data, options)))
+    ds = ascending(with_uvw(data))
     if "INPAINTED" in ds:
         # What was filled holds no signal, so it is filled again here, and allowed for.
         ds = ds.assign(FLAG=ds.INPAINTED | ds.get("FLAG", False))
@@ -87,17 +84,6 @@ def delay_spectrum(data: xr.Dataset, kind: str, **given: Any) -> xr.Dataset:
     observed = Observed(uvw, sidereal, _splits(ds, options.cross))
     solution = _measure(ds, how, binning, observed, options.cross is None)
     return _labelled(ds, solution, band, binning, shape)
-
-
-def _with_beam(ds: xr.Dataset, options: _Options) -> xr.Dataset:
-    """Values for each channel become coordinates, and so follow any sorting of the channels."""
-    for name, unit in (("beam_fwhm", "deg"), ("beam_area", "sr")):
-        if (given := getattr(options, name)) is not None:
-            values = in_units(given, unit, name)
-            if values.shape not in ((), ds.frequency.shape) or not np.all(values > 0):
-                raise InputError(f"{name} must be positive: one value, or one for each channel")
-            ds = ds.assign_coords({name: (("frequency",) * values.ndim, values, {"units": unit})})
-    return ds
 
 
 def _splits(ds: xr.Dataset, cross: Any) -> int:
