@@ -43,6 +43,14 @@ def is_child(node: xr.DataTree) -> bool:
     return str(node.name).endswith("_xds")
 
 
+def still_describes(child: xr.Dataset, before: xr.Dataset, after: xr.Dataset) -> bool:
+    """Whether a verb that took ``before`` to ``after`` left the axes of ``child`` as they were."""
+    return kind_of(after) in WATERFALLS and all(
+        dim in after.dims and before[dim].variable.equals(after[dim].variable)
+        for dim in set(child.dims) & set(before.dims)
+    )
+
+
 def dataset_of(node: xr.DataTree) -> xr.Dataset:
     """The node's Dataset, with what its children say that verbs need.
 

@@ -77,7 +77,7 @@ def _over_tree(
 ) -> xr.DataTree:
     """The verb at each node that it suits; an option that is a tree gives its matching node."""
     members = dict(tree.subtree_with_keys)
-    nodes = {path: node.to_dataset() for path, node in members.items()}
+    nodes = {path: node.to_dataset(inherit=False) for path, node in members.items()}
     suited = [path for path, ds in nodes.items() if kind_of(ds) in kinds]
     if not suited:
         raise InputError(
@@ -91,9 +91,9 @@ def _over_tree(
         node = members[path]
         labelled = msv4.dataset_of(node).assign_coords(tree_node=path)
         nodes[path] = call(labelled, *args, **options).drop_vars("tree_node", errors="ignore")
-        if kind_of(nodes[path]) not in WATERFALLS:
-            # They describe samples that are gone, on axes that the result need not share.
-            for child in filter(msv4.is_child, node.children.values()):
+        # Children that describe samples that are gone have axes that the result need not share.
+        for child in filter(msv4.is_child, node.children.values()):
+            if not msv4.still_describes(nodes[child.relative_to(tree)], labelled, nodes[path]):
                 nodes.pop(child.relative_to(tree))
     return xr.DataTree.from_dict(nodes, name=tree.name)
 
