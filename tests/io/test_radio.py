@@ -126,6 +126,10 @@ def test_a_tree_from_xarray_ms_works_as_it_is(vla, tmp_path):
     ours, (node,) = xs.open(vla), tree.children.values()
     assert uvw_sign(dataset_of(node).compute()) == -1
     assert phase_centre(dataset_of(node)) == phase_centre(ours)
+    mean = tree.ska.stokes("I").ska.average("time")[node.name]
+    assert "antenna_xds" in mean.children
+    wanted = ours.ska.stokes("I").ska.average("time").VISIBILITY.sum().conj()
+    np.testing.assert_allclose(mean.VISIBILITY.sum(), wanted, rtol=1e-4)
     assert_holds(ours, read(tree.ska.save(tmp_path / "tree.uvh5")))
 
 
@@ -254,6 +258,17 @@ def test_windows_are_one_axis_where_they_can_be(shift, extension, ds, tmp_path):
         return assert_holds(xs.open(path), data)
     assert list(xs.open(path).children) == ["window_0", "window_1"]
     return assert_holds(xs.open(path, variable="window_1"), data.select(spws=[1], inplace=False))
+
+
+@radio
+def test_a_measurement_set_that_pyuvdata_wrote_has_its_windows_side_by_side(ds, tmp_path):
+    pytest.importorskip("casacore")
+
+    def split(data):
+        data.Nspws, data.spw_array, data.flex_spw_id_array = 2, np.arange(2), np.arange(16) // 8
+
+    data = changed(ds, tmp_path / "a.ms", split)
+    assert_holds(xs.open(tmp_path / "a.ms", chunks={"frequency": 5}), data)
 
 
 @radio

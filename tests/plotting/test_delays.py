@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import xarray as xr
 
 from tests.support.arrays import hexagon, observation
 from tests.support.averages import two_nights
@@ -29,7 +30,7 @@ def test_baselines_are_drawn_against_delay_and_limits_above_the_power():
 
 def test_views_of_visibilities_and_gains():
     ds = two_nights()
-    assert ds.ska.plot("uv").axes[0].get_xlabel().startswith("$u$")
+    assert xr.DataTree.from_dict({"one": ds}).ska.plot("uv").axes[0].get_xlabel().startswith("$u$")
     gain = ds.antenna_east * ds.frequency * 1j + 1
     for figure in ds.assign(gain=gain).ska.plot("gains"), gain.to_dataset(name="gain").ska.plot():
         assert figure.axes[1].get_ylabel() == "phase [deg]"

@@ -108,6 +108,7 @@ def test_a_cube_is_filled_to_the_level_of_its_signal(method, rng):
 
 
 @both
+@pytest.mark.radio
 def test_hidden_channels_of_a_hera_file_are_recovered(method, public_data):
     ds = hera(public_data, "zen.2458101.46106.xx.HH.OCR_53x_54x_only.uvh5").isel(baseline_id=[1])
     hidden = ~ds.FLAG & (xr.Variable("frequency", np.arange(1024)) % 50 < 4)

@@ -97,6 +97,7 @@ def test_dishes_together_show_what_none_does_alone(rng):
     assert together[200:300, :, 40].mean(axis=0).tolist() == (np.arange(16) == 3).tolist()
 
 
+@pytest.mark.radio
 def test_the_bands_of_a_raw_hera_file_are_found(public_data):
     ds = hera(public_data)
     found, size = ds.ska.flag().FLAG.values, np.abs(ds.VISIBILITY.values)

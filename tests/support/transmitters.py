@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import h5py
 import numpy as np
 import xarray as xr
 
@@ -129,14 +128,7 @@ def hera_bands(ds):
 
 def hera(folder, name="zen.2458116.30448.HH.uvh5"):
     """The first polarisation, with its flags."""
-    with h5py.File(folder / "visibilities" / name) as file:
-        times = len(np.unique(file["Header/time_array"]))
-        frequency = file["Header/freq_array"][:].ravel()
-        values, flags = (
-            file[f"Data/{key}"][..., 0].reshape(times, -1, len(frequency))
-            for key in ("visdata", "flags")
-        )
-    return visibilities(values, frequency, FLAG=flags)
+    return xs.open(folder / "visibilities" / name).isel(polarization=0).compute()
 
 
 def gappy_spectra(seed, rows, channels=1024, shared=False, delay=280e-9):

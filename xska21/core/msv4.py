@@ -70,6 +70,14 @@ def dataset_of(node: xr.DataTree) -> xr.Dataset:
     return with_labels(_completed(ds, found))
 
 
+def only_dataset(tree: xr.DataTree, taker: str) -> xr.Dataset:
+    """`dataset_of` the one node that holds data."""
+    held = {path: node for path, node in tree.subtree_with_keys if kind_of(node.dataset)}
+    if len(held) != 1:
+        raise InputError(f"{taker} takes one node of a tree; select one of {list(held)}")
+    return dataset_of(held.popitem()[1])
+
+
 def _completed(ds: xr.Dataset, found: dict[str, xr.Variable]) -> xr.Dataset:
     return ds.assign_coords({k: v for k, v in found.items() if k not in ds.variables})
 

@@ -53,10 +53,9 @@ class Engine(BackendEntrypoint):
         return kept
 
     def guess_can_open(self, filename_or_obj: Any) -> bool:
-        """Formats for which xarray has other engines are not claimed."""
+        """Only forms of FITS are claimed: xarray has other engines for the rest."""
         from xska21.io.formats import format_of
 
         if not isinstance(filename_or_obj, str | PathLike):
             return False
-        named = format_of(filename_or_obj) in ("fits", "uvfits", "calfits")
-        return named or str(filename_or_obj).lower().endswith(".uvh5")
+        return format_of(filename_or_obj) in ("fits", "uvfits", "calfits")

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from xska21.core.backend import dataset_to_host
 from xska21.core.errors import InputError
 from xska21.core.model import CUBES, WATERFALLS, Kind, as_dataset, checked, extra_dims, kind_of
+from xska21.core.msv4 import only_dataset
 from xska21.plotting.checks import draw_covariance, draw_null, draw_stack
 from xska21.plotting.coverage import draw_coverage
 from xska21.plotting.cubes import draw_cube, draw_eigenvalues, draw_flags, draw_modes, draw_slices
@@ -60,7 +61,7 @@ _RESULTS: dict[Any, tuple[int, Callable[..., None]]] = {
 
 
 def plot(
-    data: xr.Dataset | xr.DataArray,
+    data: xr.Dataset | xr.DataArray | xr.DataTree,
     /,
     view: Literal["flags", "eigenvalues", "uv", "gains", "residuals", "radar"] | None = None,
     *,
@@ -72,7 +73,7 @@ def plot(
     Parameters
     ----------
     data
-        What to draw.
+        What to draw. A tree must have just one node that holds data.
     view
         For a cube, ``"flags"`` or ``"eigenvalues"`` in place of its maps. For a scan or
         visibilities, ``"flags"`` in place of a waterfall; for visibilities also ``"uv"``, their
@@ -84,7 +85,9 @@ def plot(
         The axes to draw in: three for occupancy; two for a cube, a box, a scan, visibilities,
         gains, a stack or residuals; and otherwise one.
     """
-    ds = dataset_to_host(as_dataset(data))
+    ds = dataset_to_host(
+        only_dataset(data, "plot") if isinstance(data, xr.DataTree) else as_dataset(data)
+    )
     kind = kind_of(ds)
     if kind == "scoreboard":
         return _plot_scores(ranked(ds.compute()), view, ax)

@@ -14,8 +14,8 @@ from xska21.core.backend import dataset_to_host
 from xska21.core.celestial import local_axes
 from xska21.core.errors import InputError
 from xska21.core.graph import computed
-from xska21.core.model import checked, extra_dims, good_values, kind_of
-from xska21.core.msv4 import dataset_of, with_labels
+from xska21.core.model import checked, extra_dims, good_values
+from xska21.core.msv4 import only_dataset, with_labels
 from xska21.core.timing import sampling_interval, seconds_of
 from xska21.core.units import parse_unit
 from xska21.core.visibilities import PAIR, PHASE_CENTRE, POSITION, site_of, uvw_sign, with_uvw
@@ -33,7 +33,7 @@ def write_radio(data: xr.Dataset | xr.DataTree, path: Path) -> None:
     """Write ``data`` in the format that the name of ``path`` implies."""
     if format_of(path) == "ms":
         raise InputError("Measurement Sets are not written; use .uvfits, .uvh5 or .zarr")
-    ds = dataset_to_host(_only_node(data) if isinstance(data, xr.DataTree) else data)
+    ds = dataset_to_host(only_dataset(data, path.suffix) if isinstance(data, xr.DataTree) else data)
     if path.suffix.lower() in (".calfits", ".calh5"):
         _write_gains(ds, path)
     else:
@@ -42,13 +42,6 @@ def write_radio(data: xr.Dataset | xr.DataTree, path: Path) -> None:
 
 def _fitting(path: Path) -> Any:
     return blaming("the data", f"do not fit in a {path.suffix} file; use .zarr or .nc")
-
-
-def _only_node(tree: xr.DataTree) -> xr.Dataset:
-    held = [node for node in tree.subtree if kind_of(node.dataset) in ("visibilities", "gains")]
-    if len(held) != 1:
-        raise InputError("this format holds one node of a tree; select it, or use .zarr or .nc")
-    return dataset_of(held[0])
 
 
 def _telescope(module: Any, ds: xr.Dataset, labels: np.ndarray) -> Any:
