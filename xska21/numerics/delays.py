@@ -45,7 +45,13 @@ def prolate_sequences(channels: tuple[float, ...], delay: float) -> np.ndarray:
 
     They are the left singular vectors of waves at the nodes of a quadrature over those delays.
     """
-    offset = np.array(channels) - (channels[0] + channels[-1]) / 2
+    root = prolate_root(np.array(channels), delay)
+    return root / np.linalg.norm(root, axis=0)
+
+
+def prolate_root(frequency: np.ndarray, delay: float) -> np.ndarray:
+    """R, for which R Rᵀ = sinc(2 ``delay`` Δν): each sequence times the root of its variance."""
+    offset = frequency - (frequency.min() + frequency.max()) / 2
     nodes, weights = np.polynomial.legendre.leggauss(
         2 * math.ceil(1.7 * delay * np.ptp(offset)) + 24
     )
@@ -53,7 +59,7 @@ def prolate_sequences(channels: tuple[float, ...], delay: float) -> np.ndarray:
     waves = np.hstack([np.cos(phase) * root, np.sin(phase) * root])
     shapes, sizes, _ = np.linalg.svd(waves, full_matrices=False)
     count = np.count_nonzero(sizes**2 > _LEAST_CONCENTRATION * sizes[0] ** 2)
-    return np.ascontiguousarray(shapes[:, :count])
+    return shapes[:, :count] * sizes[:count]
 
 
 def _falling(cycles: float) -> list[float]:
