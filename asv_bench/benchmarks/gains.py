@@ -143,7 +143,7 @@ class SkaLow:
 
 
 MEMORY = """
-import resource, sys, dask, numpy as np, xska21 as xs
+import sys, dask, numpy as np, xska21 as xs
 raw = xs.simulate.visibilities(
     xs.instrument.hexagon(5), frequency=150e6 + 1e5 * np.arange(128), n_times=int(sys.argv[1]),
     interval=2, n_sources=10, signal=None, gains=True, sefd=1e3,
@@ -151,14 +151,14 @@ raw = xs.simulate.visibilities(
 sky = xs.simulate.true_sources(raw)
 with dask.config.set(num_workers=2):
     raw.ska.calibrate(**{}).VISIBILITY.mean().compute()
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
 
 
 class Memory:
     """Peak memory for 400 times over that for 40, of 61 antennas in 128 channels: 2.4 GB."""
 
-    params = ["{'sky': sky}", "{'sky': sky, 'interval': np.inf}", "{}"]
+    params = ["{'sky': sky}", "{'sky': sky, 'interval': np.inf}", "{}", "{'gains': raw.true_gain}"]
     param_names = ["options"]
     timeout = 900
 

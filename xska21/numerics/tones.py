@@ -1,13 +1,9 @@
-"""Waves along the band: the delay of the strongest, and the shapes that short delays make."""
-
-import math
+"""The delay of the strongest wave along the band."""
 
 import numpy as np
 import scipy.fft
-from scipy.special import roots_legendre
 
 _OVERSAMPLING, _MOST_DELAYS = 4, 2**16
-_LEAST_SHAPE = 1e-7
 
 
 def finest_step(frequency: np.ndarray) -> float:
@@ -35,15 +31,3 @@ def strongest_delay(values: np.ndarray, frequency: np.ndarray) -> np.ndarray:
         move = np.divide((first * total.conj()).imag, bend, out=0 * bend, where=bend > 0)
         delay = delay + move.clip(-delays[1], delays[1])
     return delay
-
-
-def short_delay_root(frequency: np.ndarray, longest: float) -> np.ndarray:
-    """(channel, shape): R, for which R Rᵀ = sinc(2 ``longest`` Δν). Its columns are orthogonal.
-
-    They are the prolate spheroidal sequences, each times the root of its variance.
-    """
-    nodes, weights = roots_legendre(2 * math.ceil(np.pi * longest * np.ptp(frequency) / 2) + 16)
-    phase = 2 * np.pi * longest * np.outer(frequency - frequency.mean(), nodes[nodes > 0])
-    waves = np.hstack([np.cos(phase), np.sin(phase)]) * np.tile(np.sqrt(weights[nodes > 0]), 2)
-    shapes, sizes, _ = np.linalg.svd(waves, full_matrices=False)
-    return (shapes * sizes)[:, sizes > _LEAST_SHAPE * sizes[0]]

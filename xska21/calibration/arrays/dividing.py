@@ -1,7 +1,6 @@
 """Dividing visibilities by gains, and keeping a record of all that they have been divided by."""
 
 import math
-from collections.abc import Mapping
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -9,13 +8,12 @@ import numpy as np
 import xarray as xr
 
 from xska21.calibration.arrays.samples import has_variances
-from xska21.calibration.arrays.schedule import kept_once
+from xska21.calibration.arrays.schedule import Found, kept_once
 from xska21.calibration.arrays.solutions import gain_type
 from xska21.core.backend import Array, beside, namespace, on_host
 from xska21.core.block import Block
 from xska21.core.counts import raw_unit
 from xska21.core.gains import GAIN_DIMS
-from xska21.core.graph import Solution
 from xska21.core.model import measured
 from xska21.core.threads import shares
 from xska21.core.units import label
@@ -35,10 +33,9 @@ class _Plan(NamedTuple):
 
 def divided(
     ds: xr.Dataset,
-    found: Mapping[str, xr.Variable],
+    found: Found,
     jones: list[str],
     tiling: Tiling,
-    *awaited: Solution,
     units: str | None = None,
 ) -> xr.Dataset:
     """``ds`` divided by the ``gain`` that was ``found``, which then has the given ``units``.
@@ -49,9 +46,9 @@ def divided(
     plan = _Plan(np.array(pairs), terms_of(held, held, jones), has_variances(ds))
     outputs = {"VISIBILITY": gain_type(ds), "FLAG": np.dtype(bool)}
     outputs |= {"WEIGHT": ds.WEIGHT.dtype} if plan.has_variances else {}
-    data = measured(ds).assign(gain=found["gain"].transpose(*GAIN_DIMS))
+    data = measured(ds).assign(gain=found.variables["gain"].transpose(*GAIN_DIMS))
     new = map_tiles(
-        data, tiling, _divide, kept_once(plan, data), *awaited, outputs=outputs, also=["gain"]
+        data, tiling, _divide, kept_once(plan, data), *found.awaited, outputs=outputs, also=["gain"]
     )
     new["VISIBILITY"].attrs = ds.VISIBILITY.attrs | {
         "units": units or ds.VISIBILITY.attrs.get("units", "1")
@@ -60,7 +57,7 @@ def divided(
     if plan.has_variances:
         new["WEIGHT"].attrs = {"units": label(raw_unit(new["VISIBILITY"].attrs["units"]) ** -2)}
     coords = {"antenna_name": names.astype(object), "jones": np.array(jones, object)}
-    result = _recorded(ds, xr.Dataset(found, coords)).assign(new)
+    result = _recorded(ds, xr.Dataset(found.variables, coords)).assign(new)
     return result.assign_attrs({"gain_scale": units} if units else {})
 
 

@@ -12,7 +12,8 @@ from typing import Self
 import numpy as np
 
 from xska21.instrument.measurement import delay_gain
-from xska21.numerics.tones import periodogram, short_delay_root
+from xska21.numerics.delays import prolate_root
+from xska21.numerics.tones import periodogram
 
 # The bandpass has delays up to this share of the least echo's, and shapes down to this size.
 _BANDPASS_SHARE, _LEAST_SHAPE = 0.3, 1e-4
@@ -33,7 +34,7 @@ class EchoFinder:
     @classmethod
     def of(cls, frequency: np.ndarray, shortest: float, count: int, min_snr: float) -> Self:
         """For up to ``count`` echoes, none at a delay under ``shortest``."""
-        root = short_delay_root(frequency, _BANDPASS_SHARE * shortest)
+        root = prolate_root(frequency, _BANDPASS_SHARE * shortest)
         sizes = np.linalg.norm(root, axis=0)
         shapes = (root / sizes)[:, sizes > _LEAST_SHAPE * sizes[0]]
         return cls(frequency - frequency.mean(), shapes, count, min_snr)

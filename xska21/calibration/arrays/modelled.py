@@ -78,10 +78,9 @@ class StEFCal(Solving):
         limits = self.tolerance, self.max_iterations
         solver = _Solver(samples, limits, finisher, islands, not is_polarised(parts))
         solved = schedule.solved(with_uvw(data), solver, predictor(data, parts), also=["UVW"])
-        finished = schedule.finished(kept_once(solver.finish, data), solved)
-        found = schedule.spread(finished, layout(data, samples), data.VISIBILITY.data)
-        awaited = schedule.awaited(finished)
-        return divided(data, found, samples.jones, schedule.tiling, *awaited, units="Jy")
+        finish = kept_once(solver.finish, data)
+        found = schedule.finished(finish, solved, layout(data, samples), data.VISIBILITY.data)
+        return divided(data, found, samples.jones, schedule.tiling, units="Jy")
 
 
 def model_sums(

@@ -74,17 +74,14 @@ class Redundant(Solving):
         solver = _Solver(samples, array, limits, Finisher.of(self, frequency, each))
         if parts:
             solved = schedule.solved(with_uvw(data), solver, predictor(data, parts), also=["UVW"])
-            finish, awaited = kept_once(solver.finish, data), []
+            finish = kept_once(solver.finish, data)
         else:
             solved = schedule.solved(data, solver)
             few = [solved[run.start] for run in shares(len(solved), _BATCHES_FOR_GAUGE)]
             best = [solve(_fullest, *batch) for batch in few]
             finish = solve(partial(_with_target, frequency), kept_once(solver, data), *best)
-            awaited = [finish]
-        finished = schedule.finished(finish, solved)
-        found = schedule.spread(finished, layout(data, samples), data.VISIBILITY.data)
-        awaited, units = awaited + schedule.awaited(finished), "Jy" if parts else None
-        return divided(data, found, samples.jones, schedule.tiling, *awaited, units=units)
+        found = schedule.finished(finish, solved, layout(data, samples), data.VISIBILITY.data)
+        return divided(data, found, samples.jones, schedule.tiling, units="Jy" if parts else None)
 
     def suits(self, data: xr.Dataset) -> bool:
         """Whether most baselines of ``data`` are redundant."""

@@ -79,7 +79,6 @@ class CableReflections(Model):
         placed = {*POSITION, "UVW"} <= data.variables.keys() and len(pairs[0]) > len(rows)
         solved = schedule.solved(data, solver)
         finish = solve(_signed, kept_once(solver, data), uvw_sign(data) if placed else 1)
-        finished = schedule.finished(finish, solved)
         echoes = {"antenna_name": len(names), "reflection": self.n_reflections, "jones": len(jones)}
         gains = {"antenna_name": len(names), "frequency": len(frequency), "jones": len(jones)}
         layout: Shapes = {
@@ -87,8 +86,8 @@ class CableReflections(Model):
             "reflection_delay": (echoes, float, "s"),
             "reflection_amplitude": (echoes, float, "1"),
         }
-        found = schedule.spread(finished, layout, data.VISIBILITY.data)
-        return divided(data, found, jones, schedule.tiling, *schedule.awaited(finished))
+        found = schedule.finished(finish, solved, layout, data.VISIBILITY.data)
+        return divided(data, found, jones, schedule.tiling)
 
     def _limits(self, frequency: np.ndarray, names: np.ndarray) -> np.ndarray:
         """(antenna, 2): the delays between which its echoes are looked for."""

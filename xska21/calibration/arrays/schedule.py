@@ -1,14 +1,15 @@
 """Chunk logic: solution intervals, the tiles that are solved, and the tables that come of them.
 
 A batch is a run of times that holds whole intervals, or the several runs of one long interval.
-Nothing is kept of a batch once its own gains are applied.
+One pass solves them all and keeps only their gains; a second applies those.
 """
 
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Protocol, Self, TypeAlias
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
+from uuid import uuid4
 
 import numpy as np
 import xarray as xr
@@ -20,7 +21,7 @@ from numpy.typing import DTypeLike
 from xska21.core.backend import Array, beside, namespace
 from xska21.core.block import Block
 from xska21.core.folding import fold
-from xska21.core.graph import Solution, picked, refer_to, shared, solution_name, solve
+from xska21.core.graph import Solution, picked, refer_to, shared, solve
 from xska21.core.threads import in_parallel, shares
 from xska21.core.timing import sampling_interval, seconds_of, stretches
 from xska21.core.waterfalls import Tile, Tiling, reduce_tiles
@@ -91,54 +92,56 @@ class Schedule:
 
         return [[whole(b, c) for c in range(len(self.tiling.channels))] for b in self.batches]
 
-    def finished(self, finish: Solution, solved: list[list[Solution]]) -> list[Solution]:
-        """For each batch. ``finish`` is, or will be, the `Solver.finish` of a method."""
+    def finished(
+        self, finish: Solution, solved: list[list[Solution]], shapes: Shapes, like: Array
+    ) -> "Found":
+        """The variables beside ``like``. ``finish`` is, or will be, a `Solver.finish`."""
+        kinds = tuple(np.dtype(dtype) for _, dtype, _ in shapes.values())
 
         def one(number: int) -> Solution:
-            return solve(_call, finish, self.intervals(self.batches[number]), *solved[number])
+            intervals = self.intervals(self.batches[number])
+            return solve(_finish, finish, kinds, intervals, *solved[number])
 
-        numbers = range(len(solved))
-        return (
-            [*map(one, numbers)] if is_dask_collection(solved[0][0]) else in_parallel(one, numbers)
-        )
-
-    def spread(
-        self,
-        finished: list[Solution],
-        layout: Shapes,
-        like: Array,
-    ) -> dict[str, xr.Variable]:
-        """The arrays of every batch, repeated at each time of their intervals."""
-        xp, kinds = namespace(like), [dtype for _, dtype, _ in layout.values()]
+        numbers, lazy = range(len(solved)), is_dask_collection(solved[0][0])
+        tables = [*map(one, numbers)] if lazy else in_parallel(one, numbers)
+        times = self.tiling.times
         runs = [
-            (solution, self.interval[self.tiling.times[run]] - self.interval[first])
-            for solution, batch in zip(finished, self.batches, strict=True)
-            for run, first in ((run, self.tiling.times[batch[0]].start) for run in batch)
+            (table, self.interval[times[run]] - self.interval[times[batch[0]].start])
+            for table, batch in zip(tables, self.batches, strict=True)
+            for run in batch
         ]
-        if is_dask_collection(finished[0]):
-            name, (references, needed) = solution_name(_rows), refer_to([run[0] for run in runs])
-            tasks: dict[Any, Any] = {
-                (name, n): Task((name, n), _rows, references[n], rows, tuple(kinds), xp.empty(0))
-                for n, (_, rows) in enumerate(runs)
-            }
-            graph = HighLevelGraph.from_collections(name, tasks, needed)
-            arrays = []
-            for n, (sizes, dtype, _) in enumerate(layout.values()):
-                chunks = [self.tiling.chunks[0], *((size,) for size in sizes.values())]
-                arrays.append(
-                    picked(graph, name, n, chunks, xp.empty((0,) * len(chunks), dtype), 1)
-                )
+        if lazy:
+            arrays = self._lazily(runs, shapes, like)
         else:
-            parts = [_rows(*run, kinds, like) for run in runs]
-            arrays = [xp.concatenate(each) for each in zip(*parts, strict=True)]
-        return {
+            parts = zip(*(_rows(*run, like) for run in runs), strict=True)
+            arrays = [namespace(like).concatenate(each) for each in parts]
+        variables = {
             name: xr.Variable(("time", *sizes), array, {"units": units})
-            for (name, (sizes, _, units)), array in zip(layout.items(), arrays, strict=True)
+            for (name, (sizes, _, units)), array in zip(shapes.items(), arrays, strict=True)
         }
+        return Found(variables, tables)
 
-    def awaited(self, finished: list[Solution]) -> list[Solution]:
-        """What a second pass must wait for, lest it read all of a long interval too soon."""
-        return [each for each, batch in zip(finished, self.batches, strict=True) if len(batch) > 1]
+    def _lazily(
+        self, runs: list[tuple[Solution, np.ndarray]], shapes: Shapes, like: Array
+    ) -> list[Array]:
+        name, empty = f"gains-{uuid4().hex}", namespace(like).empty
+        tables, needed = refer_to([table for table, _ in runs])
+        tasks: dict[Any, Any] = {
+            (name, n): Task((name, n), _rows, tables[n], rows, empty(0))
+            for n, (_, rows) in enumerate(runs)
+        }
+        graph, arrays = HighLevelGraph.from_collections(name, tasks, needed), []
+        for number, (sizes, dtype, _) in enumerate(shapes.values()):
+            chunks = [self.tiling.chunks[0], *((size,) for size in sizes.values())]
+            arrays.append(picked(graph, name, number, chunks, empty((0,) * len(chunks), dtype), 1))
+        return arrays
+
+
+class Found(NamedTuple):
+    """Solved ``variables`` at each time, and what must be known before the data are read again."""
+
+    variables: dict[str, xr.Variable]
+    awaited: list[Solution]
 
 
 def kept_once(value: Any, ds: xr.Dataset) -> Solution:
@@ -183,11 +186,9 @@ def _solve(held: tuple[Schedule, Solver], measured: Any) -> Any:
     return held[1].solve(measured)
 
 
-def _call(function: Callable[..., Any], *args: Any) -> Any:
-    return function(*args)
+def _finish(finish: Callable[..., Any], kinds: Sequence[np.dtype], *args: Any) -> list[np.ndarray]:
+    return [array.astype(kind) for array, kind in zip(finish(*args), kinds, strict=True)]
 
 
-def _rows(
-    arrays: Sequence[np.ndarray], rows: np.ndarray, kinds: Sequence[DTypeLike], like: Array
-) -> list[Array]:
-    return [beside(a[rows].astype(k, copy=False), like) for a, k in zip(arrays, kinds, strict=True)]
+def _rows(arrays: Sequence[np.ndarray], rows: np.ndarray, like: Array) -> list[Array]:
+    return [beside(array[rows], like) for array in arrays]

@@ -9,7 +9,8 @@ from typing import Self
 
 import numpy as np
 
-from xska21.numerics.tones import short_delay_root, strongest_delay
+from xska21.numerics.delays import prolate_root
+from xska21.numerics.tones import strongest_delay
 
 _ROUNDS = 3
 # Of a gain's mean square: no channel is trusted further, which keeps the fit well conditioned.
@@ -31,7 +32,7 @@ class Smoother:
     @classmethod
     def of(cls, solved: np.ndarray, wanted: np.ndarray, longest: float) -> Self:
         """For delays up to ``longest`` seconds."""
-        root = short_delay_root(np.r_[solved, wanted], longest)
+        root = prolate_root(np.r_[solved, wanted], longest)
         return cls(solved, wanted, root[: len(solved)], root[len(solved) :])
 
     def __call__(

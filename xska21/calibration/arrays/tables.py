@@ -2,17 +2,19 @@
 
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
 from dask.base import is_dask_collection
 
 from xska21.calibration.arrays.dividing import divided
+from xska21.calibration.arrays.schedule import Found
 from xska21.calibration.arrays.solutions import gain_type
-from xska21.core.backend import beside
+from xska21.core.backend import beside, to_host
 from xska21.core.errors import InputError
 from xska21.core.gains import GAIN_DIMS, gains_in
-from xska21.core.graph import computed
+from xska21.core.graph import computed, later, shared
 from xska21.core.timing import seconds_of
 from xska21.core.visibilities import pairs_of
 from xska21.core.waterfalls import Tiling
@@ -43,13 +45,21 @@ def with_table(ds: xr.Dataset, table: Any) -> xr.Dataset:
     places |= {dim: _samples(gain, ds, dim) for dim in ("time", "frequency")}
     values = gain.variable.transpose(*GAIN_DIMS)
     tiling = Tiling.of(ds, [slice(0, ds.sizes["time"])], **tile_sizes(ds))
-    # Lazily, so that a coarse table is never held at the size of the data.
-    values = values.chunk(values.chunksizes or -1) if is_dask_collection(ds) else computed(values)
+    awaited = []
+    if is_dask_collection(ds):
+        # The table is made before any data are read, and repeated one tile at a time.
+        awaited.append(
+            whole := later(to_host, values.data) if values.chunks else shared(to_host(values.data))
+        )
+        values = xr.Variable(GAIN_DIMS, da.from_delayed(whole, values.shape, values.dtype))
+        values = values.chunk(time=max(tiling.chunks[0]))
+    else:
+        values = computed(values)
     for dim, index in places.items():
         if not np.array_equal(index, np.arange(values.sizes[dim])):
             values = values.isel({dim: index})
     data = beside(values.data.astype(gain_type(ds)), ds.VISIBILITY.data)
-    found = {"gain": xr.Variable(GAIN_DIMS, data, {"units": "1"})}
+    found = Found({"gain": xr.Variable(GAIN_DIMS, data, {"units": "1"})}, awaited)
     return divided(ds, found, jones, tiling, units=attrs.get("gain_scale"))
 
 
