@@ -41,7 +41,8 @@ class Pairs(NamedTuple):
 def pairs_of(ds: xr.Dataset) -> Pairs:
     """The antennas that have a baseline in ``ds``."""
     _require(ds, PAIR, "the antennas of each baseline")
-    names, index = np.unique([ds[key].values.astype(str) for key in PAIR], return_inverse=True)
+    labels = np.array([ds[key].values.tolist() for key in PAIR], str)
+    names, index = np.unique(labels, return_inverse=True)
     return Pairs(names, *index.reshape(2, -1))
 
 
