@@ -4,7 +4,9 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from itertools import product
 from operator import getitem
 from typing import Any, TypeAlias
+from uuid import uuid4
 
+import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
@@ -18,7 +20,6 @@ from dask.utils import funcname
 from numpy.typing import DTypeLike
 
 from xska21.core.backend import Array, beside, namespace
-from xska21.core.keys import fresh_token
 from xska21.core.threads import as_task, in_parallel, serial_blas
 
 #: A small result, or the `Delayed` that will become it.
@@ -29,7 +30,7 @@ _SOLVED = "solved-"
 
 def solution_name(function: Callable[..., Any]) -> str:
     """A fresh name for tasks whose results `after` reuses and never recomputes."""
-    return f"{_SOLVED}{funcname(function).strip('_')}-{fresh_token()}"
+    return f"{_SOLVED}{funcname(function).strip('_')}-{uuid4().hex}"
 
 
 def solve(function: Callable[..., Any], *args: Any) -> Solution:
@@ -121,7 +122,7 @@ def picked(
     graph: HighLevelGraph, name: str, number: int, chunks: Sequence[Sequence[int]], meta: Array
 ) -> da.Array:
     """The array whose chunks are item ``number`` of what each task of layer ``name`` returns."""
-    part = f"output-{fresh_token()}"
+    part = f"output-{uuid4().hex}"
     picks: dict[Any, Any] = {
         (part, *index): Task((part, *index), getitem, TaskRef((name, *index)), number)
         for index in product(*(range(len(sizes)) for sizes in chunks))
@@ -143,7 +144,7 @@ def after(ds: xr.Dataset, *solutions: Solution) -> xr.Dataset:
     }
     if not (awaited and arrays):
         return ds
-    token = fresh_token()
+    token = uuid4().hex
     gate = f"{_SOLVED}gate-{token}"
     signal = Task(gate, _ignore, *[TaskRef(next(flatten(c.__dask_keys__()))) for c in awaited])
     opened: Any = Delayed(gate, HighLevelGraph.from_collections(gate, {gate: signal}, awaited))
@@ -175,7 +176,8 @@ def _copy_tasks(
         key = wanted.pop()
         name, *index = key if isinstance(key, tuple) else (key,)
         if key not in renamed and _worth_repeating(str(name), graph.get(key)):
-            renamed[key] = (f"{name}-{token}", *index) if index else f"{name}-{token}"
+            new_name = f"{dask.utils.key_split(name)}-{dask.base.tokenize(name)[:8]}{token[:24]}"
+            renamed[key] = (new_name, *index) if index else new_name
             wanted.extend(graph[key].dependencies)
     copies = {}
     for key, new_key in renamed.items():
@@ -196,7 +198,7 @@ def _worth_repeating(name: str, node: Any) -> bool:
 def _aliased(
     array: da.Array, renamed: Mapping[Any, Any], graph: HighLevelGraph, layer: str
 ) -> Array:
-    name = f"again-{fresh_token()}"
+    name = f"again-{uuid4().hex}"
     aliases: dict[Any, Any] = {
         (name, *key[1:]): Alias((name, *key[1:]), renamed.get(key, key))
         for key in flatten(array.__dask_keys__())

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+from uuid import uuid4
 
 import dask.array as da
 import xarray as xr
@@ -16,7 +17,6 @@ from numpy.typing import DTypeLike
 from xska21.core.backend import Array, beside, in_row_order, namespace, on_host
 from xska21.core.chunks import as_whole_spectra
 from xska21.core.graph import Solution, after, computed
-from xska21.core.keys import fresh_token
 from xska21.core.model import as_block, measured, pixel_dims
 from xska21.core.spectra import flattened, tiles
 from xska21.core.threads import as_task, in_parallel, shares
@@ -47,7 +47,7 @@ def map_pixels(
     return da.map_blocks(
         partial(as_task, fill),
         *(sky, block.weight, block.flag, maps, *solutions),
-        name=f"{funcname(kernel).strip('_')}-{fresh_token()}",
+        name=f"{funcname(kernel).strip('_')}-{uuid4().hex}",
         chunks=((rows,), *sky.chunks[1:]),
         meta=sky._meta.astype(dtype),
     )

@@ -7,6 +7,7 @@ of channels, and what is made does not depend on the chunks that a user asks for
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
+from uuid import uuid4
 
 import dask.array as da
 import numpy as np
@@ -14,7 +15,6 @@ from dask.utils import funcname
 
 from xska21.core.backend import Array, namespace
 from xska21.core.graph import Solution, computed, solution_name, solve
-from xska21.core.keys import fresh_token
 from xska21.core.threads import as_task, in_parallel, shares, thread_count
 
 _SLAB_VALUES = 2**21
@@ -52,7 +52,7 @@ def from_slabs(
         da.arange(sum(sizes), chunks=(sizes,)),
         (0,),
         *(part for solution in solutions for part in (solution, None)),
-        name=f"{funcname(function).strip('_')}-{fresh_token()}",
+        name=f"{funcname(function).strip('_')}-{uuid4().hex}",
         new_axes=dict(enumerate(shape, start=1)),
         meta=np.empty((0,) * len(axes)),
     )

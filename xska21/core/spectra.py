@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import product
 from operator import mod
 from typing import Any, TypeVar
+from uuid import uuid4
 
 import dask.array as da
 import numpy as np
@@ -24,7 +25,6 @@ from xska21.core.backend import Array, beside, in_row_order, namespace, on_host
 from xska21.core.block import Block
 from xska21.core.chunks import as_whole_spectra
 from xska21.core.graph import Solution, after, computed, picked, refer_to, solution_name
-from xska21.core.keys import fresh_token
 from xska21.core.model import measured, pixel_dims
 from xska21.core.threads import as_task, in_parallel, over_runs, shares, thread_count
 
@@ -61,7 +61,7 @@ def reduce_spectra(
     if not layout.lazy:
         return run(layout.block(placed=placed), *map(computed, solutions))
     references, collections = refer_to(solutions)
-    name = f"{funcname(kernel).strip('_')}-{fresh_token()}"
+    name = f"{funcname(kernel).strip('_')}-{uuid4().hex}"
     tasks: dict[Any, Any] = {
         (name, number): Task((name, number), as_task, run, block, *references)
         for number, block in enumerate(layout.block_tasks(placed=placed).values())
@@ -201,7 +201,7 @@ def _add_tree(tasks: dict[Any, Task], combine: Callable[[Any, Any], Any]) -> str
     """Add the tasks that fold ``tasks`` into one result, and return its key."""
     level = list(tasks)
     while len(level) > _FAN_IN:
-        name = f"{funcname(combine).strip('_')}-{fresh_token()}"
+        name = f"{funcname(combine).strip('_')}-{uuid4().hex}"
         groups = [level[start : start + _FAN_IN] for start in range(0, len(level), _FAN_IN)]
         level = [(name, number) for number in range(len(groups))]
         for key, group in zip(level, groups, strict=True):
@@ -224,7 +224,7 @@ def _map_chunks(
 ) -> list[da.Array]:
     references, collections = refer_to(solutions)
     chunks = layout.sky.chunks
-    name = f"{funcname(kernel).strip('_')}-{fresh_token()}"
+    name = f"{funcname(kernel).strip('_')}-{uuid4().hex}"
     blocks = layout.block_tasks(placed=placed)
     tasks: dict[Any, Any] = {}
     for index, block in blocks.items():

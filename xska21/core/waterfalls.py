@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from itertools import product
 from operator import getitem
 from typing import Any, Self, TypeAlias
+from uuid import uuid4
 
 import dask.array as da
 import numpy as np
@@ -24,7 +25,6 @@ from numpy.typing import DTypeLike
 from xska21.core.backend import Array, beside, namespace
 from xska21.core.block import Block
 from xska21.core.graph import Solution, after, computed, picked, refer_to, shared, solution_name
-from xska21.core.keys import fresh_token
 from xska21.core.model import layout_of, measured
 from xska21.core.slabs import runs_of
 from xska21.core.threads import as_task, in_parallel, shares
@@ -275,7 +275,7 @@ def _filled(
 def _map_lazily(
     data: _Waterfalls, kernel: Callable[..., None], wanted: _Wanted, solutions: Sequence[Solution]
 ) -> list[Array]:
-    name = f"{funcname(kernel).strip('_')}-{fresh_token()}"
+    name = f"{funcname(kernel).strip('_')}-{uuid4().hex}"
     graph = data.graph(name, functools.partial(_filled, kernel, wanted), solutions)
     xp = namespace(data.arrays[0])
     return [

@@ -4,12 +4,12 @@ import math
 import warnings
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
+from uuid import uuid4
 
 import xarray as xr
 
 from xska21.core.chunks import spectral_chunks
 from xska21.core.errors import InputWarning
-from xska21.core.keys import fresh_token
 from xska21.core.model import CUBES, LAYOUTS, kind_of, pixel_dims
 from xska21.io.paths import Paths, expand
 from xska21.io.reading import Reader
@@ -80,7 +80,7 @@ def _chunked(ds: xr.Dataset | xr.DataTree, chunks: Any) -> Any:
         chunks = (
             _cube_chunks(ds) if kind in CUBES else scan_chunks(ds) if kind == "scan" else "auto"
         )
-    lazy = ds.reset_coords(drop=True).chunk(chunks, token=fresh_token())
+    lazy = ds.reset_coords(drop=True).chunk(chunks, token=uuid4().hex)
     return ds.assign({name: values.variable for name, values in lazy.data_vars.items()})
 
 

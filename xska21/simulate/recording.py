@@ -7,6 +7,7 @@ all passes, dask would hold every slab at once; so it is made again for each.
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
+from uuid import uuid4
 
 import dask.array as da
 import numpy as np
@@ -17,7 +18,6 @@ from dask.task_spec import Task, TaskRef
 from xska21.core import constructors
 from xska21.core.errors import InputError
 from xska21.core.graph import Solution, refer_to, shared
-from xska21.core.keys import fresh_token
 from xska21.core.model import LAYOUTS
 from xska21.core.threads import as_task
 from xska21.instrument.record import beam_coords
@@ -73,7 +73,7 @@ class _Tiles:
                 f"the scan needs {count:,} tiles, over the limit of {_MOST_TILES:,}; "
                 "simulate fewer passes, dishes or channels at a time"
             )
-        self._token = fresh_token()
+        self._token = uuid4().hex
         self._tasks: dict[Any, Any] = {}
         (made,), collections = refer_to([shared(receiver)])
         skies = [refer_to(slab) for slab in inputs]
