@@ -188,7 +188,7 @@ def test_the_data_are_read_twice(monkeypatch):
 
 
 def test_memory_hardly_grows_as_the_scan_grows_tenfold(monkeypatch):
-    assert passes_and_peak(20_000, monkeypatch)[1] < 3 * passes_and_peak(2000, monkeypatch)[1]
+    assert passes_and_peak(20_000, monkeypatch)[1] < 2 * passes_and_peak(2000, monkeypatch)[1]
 
 
 @pytest.mark.parametrize(

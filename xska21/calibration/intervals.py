@@ -21,6 +21,7 @@ from xska21.calibration.record import (
 )
 from xska21.core.backend import Array
 from xska21.core.errors import InputError
+from xska21.core.folding import fold
 from xska21.core.graph import Solution, solve
 from xska21.core.model import measured
 from xska21.core.timing import seconds_of, stretches
@@ -28,7 +29,6 @@ from xska21.core.units import in_units, label
 from xska21.core.waterfalls import Tiling, map_tiles, reduce_tiles
 
 _TILE_VALUES, _FEWEST_TIMES = 2**19, 128
-_MERGED_AT_ONCE = 8
 
 
 class Steps(NamedTuple):
@@ -68,8 +68,9 @@ class Intervals:
         """The solution of each span and dish. There are ``options`` for each span, or for all."""
         tiling, labels = self._tiles(halo=halo), list(self._labels)
         results = reduce_tiles(self._scan, tiling, steps.measure, *shared, labels=labels)
+        merge = partial(_merge, steps.merge)
         found = [
-            solve(steps.solve, option, _merged(steps.merge, [results[n, row, 0] for n in runs]))
+            solve(steps.solve, option, fold(merge, [results[n, row, 0] for n in runs]))
             for runs, option in zip(self._runs, cycle(options))
             for row in range(len(tiling.rows))
         ]
@@ -112,14 +113,6 @@ def _along_time(summary: Array, sizes: tuple[int, ...]) -> Array:
 
 def _repeated(value: Array, block_info: Any = None) -> Array:
     return value.repeat(block_info[None]["chunk-shape"][0], axis=0)
-
-
-def _merged(merge: Callable[[list[Any]], Any], results: list[Solution]) -> Solution:
-    """A few at a time, so that those of a long stretch are never held together."""
-    while len(results) > 1:
-        starts = range(0, len(results), _MERGED_AT_ONCE)
-        results = [solve(_merge, merge, *results[n : n + _MERGED_AT_ONCE]) for n in starts]
-    return results[0]
 
 
 def _merge(merge: Callable[[list[Any]], Any], *results: Any) -> Any:
