@@ -100,6 +100,7 @@ CALLS = {
     "detect-galaxies": lambda ds: detection(
         cleaned(ds), galaxies_of(ds), method="jackknife", n_patches=7
     ),
+    "loss": lambda ds: ds.ska.predict(bins=3, loss=xs.stats.BrokenLoss(1, 0.05)),
     "restored": lambda ds: ds.ska.clean("gpr").ska.pspec(bins=3),
     "windows": lambda ds: cleaned(ds).ska.window_functions(bins=2, n_mocks=2),
     "through": lambda ds: ds.ska.transfer_function("radial", through=chain, n_mocks=2, bins=2),

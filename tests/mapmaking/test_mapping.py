@@ -111,7 +111,10 @@ def test_a_dead_channel_is_blank():
 def test_a_calibrated_scan_keeps_its_diode_samples():
     scan, sky = toy()
     scan = scan.assign_coords(noise_diode=scan.time % 4 == 0)
-    raw, calibrated = (assert_right(ds, sky) for ds in (scan, scan.assign(gain=1.0)))
+    raw, calibrated = (
+        assert_right(ds, sky)
+        for ds in (scan, scan.assign(SPECTRUM=scan.SPECTRUM.assign_attrs(calibrated=1)))
+    )
     assert float(calibrated.WEIGHT.sum() / raw.WEIGHT.sum()) == pytest.approx(2, rel=0.2)
 
 

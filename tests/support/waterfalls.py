@@ -81,5 +81,6 @@ for verb, registry, grids in (
             if suits(registry, method, grid.split()[-1])
         ]
 
-CALLS |= {"occupancy": xs.occupancy, "fit_noise": xs.fit_noise}
+CALLS |= {"occupancy": xs.occupancy, "fit_noise": xs.fit_noise, "noise": xs.noise_spectrum}
 CASES += [("occupancy", "visibilities"), ("fit_noise", "calibrated scan")]
+CASES += [("noise", "calibrated scan")]

@@ -10,8 +10,9 @@ import xarray as xr
 from xska21.calibration.firings import joined, measure_firings
 from xska21.calibration.intervals import Intervals, Steps
 from xska21.calibration.method import METHODS
-from xska21.calibration.record import CALIBRATED, diode_temperature, holds_diode, on_axes_of
+from xska21.calibration.record import diode_temperature, holds_diode, on_axes_of
 from xska21.calibration.tracking import track
+from xska21.core.diode import CALIBRATED
 from xska21.core.errors import InputError, InputWarning
 from xska21.core.model import Kind, labels_of
 from xska21.core.timing import seconds_of, stretches

@@ -12,14 +12,13 @@ import xarray as xr
 
 from xska21.calibration.applying import Plan, apply_solution
 from xska21.calibration.record import (
-    CALIBRATED,
     DIMS,
     exposure,
     has_variances,
-    holds_diode,
     stated_unit,
 )
 from xska21.core.backend import Array
+from xska21.core.diode import CALIBRATED, diode_on
 from xska21.core.errors import InputError
 from xska21.core.folding import fold
 from xska21.core.graph import Solution, solve
@@ -133,7 +132,7 @@ def _labels(scan: xr.Dataset, spans: list[slice]) -> dict[str, Any]:
     width = np.median(np.diff(frequency)) if len(frequency) > 1 else 1e6
     polarisations = 1 if "polarization" in scan.coords else 2
     return {
-        "firing": scan.noise_diode.variable.astype(bool) if holds_diode(scan) else False,
+        "firing": diode_on(scan),
         "exposure": exposure(scan),
         "elevation": _angle(scan, "elevation"),
         "azimuth": _angle(scan, "azimuth"),

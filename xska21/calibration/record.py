@@ -5,6 +5,7 @@ import numpy as np
 import xarray as xr
 
 from xska21.core.counts import raw_unit
+from xska21.core.diode import diode_on
 from xska21.core.errors import InputError
 from xska21.core.model import LAYOUTS
 from xska21.core.timing import sampling_interval, seconds_of
@@ -12,14 +13,10 @@ from xska21.core.units import in_units
 
 DIMS = LAYOUTS["scan"][1]
 
-#: The attribute of ``SPECTRUM`` that says that the diode is no longer in it.
-CALIBRATED = "calibrated"
-
 
 def holds_diode(scan: xr.Dataset) -> bool:
     """Whether the diode fires, and is still in the data."""
-    fires = "noise_diode" in scan.variables and bool(scan.noise_diode.values.any())
-    return fires and CALIBRATED not in scan.SPECTRUM.attrs
+    return bool(diode_on(scan).any())
 
 
 def diode_temperature(scan: xr.Dataset) -> xr.Variable | None:

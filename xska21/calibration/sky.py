@@ -11,11 +11,12 @@ from scipy.interpolate import CubicSpline
 
 from xska21.calibration.intervals import Intervals, Steps
 from xska21.calibration.method import METHODS
-from xska21.calibration.record import CALIBRATED, has_variances
+from xska21.calibration.record import has_variances
 from xska21.calibration.regression import Design, Moments, fit, moments, summed
 from xska21.calibration.scatter import pointing
 from xska21.core.backend import dataset_to_host
 from xska21.core.block import Block
+from xska21.core.diode import CALIBRATED
 from xska21.core.errors import InputError
 from xska21.core.graph import later, solve
 from xska21.core.model import (

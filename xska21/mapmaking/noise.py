@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from xska21.core.block import Block
+from xska21.core.diode import diode_on
 from xska21.core.errors import InputError
 from xska21.core.folding import fold
 from xska21.core.graph import Solution, part_of, solve
@@ -16,9 +17,10 @@ from xska21.core.timing import sampling_interval, seconds_of, stretches
 from xska21.core.units import label, unit_of, whole_number
 from xska21.core.verb import verb
 from xska21.core.waterfalls import Tile, Tiling, reduce_tiles
+from xska21.geometry.pointing import directions_of
 from xska21.mapmaking.fitting import Spectrum, fit_flicker
 from xska21.mapmaking.periodogram import FEWEST_CYCLES, Bins, Sums
-from xska21.mapmaking.pointing import diode_on, directions_of, pixels_for
+from xska21.mapmaking.pointing import pixels_for
 from xska21.mapmaking.series import LABELS, Series, nonzero, on_host
 from xska21.mapmaking.subtraction import sky_to_subtract
 

@@ -5,13 +5,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xska21.core.diode import diode_on
 from xska21.core.errors import InputError
 from xska21.core.model import CUBES, as_dataset, checked, voxels_of
 from xska21.core.options import Number
-from xska21.core.units import parse_unit, whole_number
+from xska21.core.units import whole_number
 from xska21.geometry.footprint import cells_under, map_around, middle_of
-from xska21.geometry.frames import frame_name, rotated, to_vectors
+from xska21.geometry.frames import frame_name, rotated
 from xska21.geometry.grid import grid_of
+from xska21.geometry.pointing import directions_of
 from xska21.geometry.slopes import Centres
 
 _PIXELS_PER_BEAM = 4
@@ -19,27 +21,6 @@ _STEPS_PER_PIXEL = 2
 # A field of a greater radius, in degrees, is mapped on the sphere.
 _WIDEST_FLAT = 25.0
 _FINEST = 2**20
-
-
-def directions_of(scan: xr.Dataset) -> np.ndarray:
-    """Unit vectors as (time, dish, 3), with one dish if all point alike; NaN where not known."""
-    dims = ("time", "antenna_name")
-    if any(k not in scan.variables or not set(scan[k].dims) <= set(dims) for k in ("ra", "dec")):
-        raise InputError("the scan needs ra and dec, for each time or for each time and dish")
-    ra, dec = (_degrees(scan[name], scan.sizes["time"]) for name in ("ra", "dec"))
-    if (np.abs(dec) > 90).any():
-        raise InputError("dec must lie between -90 and 90 degrees, or be NaN where it is not known")
-    directions = to_vectors(ra, dec)
-    directions[np.isnan(ra + dec)] = np.nan
-    if np.isnan(directions).all():
-        raise InputError("no sample has a finite ra and dec; check the scan's pointing")
-    return directions
-
-
-def _degrees(angle: xr.DataArray, times: int) -> np.ndarray:
-    values = angle.variable.set_dims(("time", "antenna_name")).values
-    values = values * parse_unit(angle.attrs.get("units", "deg")).to("deg")
-    return np.where(np.isfinite(values), values, np.nan) * np.ones((times, 1))
 
 
 def pixels_for(scan: xr.Dataset, like: Any, pixel_size: Any, nside: int | None) -> xr.Dataset:
@@ -107,10 +88,3 @@ def in_every_split(scan: xr.Dataset) -> np.ndarray:
 def _along_scan(array: np.ndarray) -> xr.Variable:
     found = xr.Variable(("time", "antenna_name"), array)
     return found.squeeze("antenna_name") if array.shape[1] == 1 else found
-
-
-def diode_on(scan: xr.Dataset) -> xr.Variable:
-    """Where the diode is in the data. Calibration, which leaves a ``gain``, takes it out."""
-    if "noise_diode" not in scan.variables or "gain" in scan.variables:
-        return xr.Variable((), False)
-    return scan.noise_diode.variable.compute().astype(bool)

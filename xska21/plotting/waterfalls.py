@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
+from xska21.core.diode import diode_on
 from xska21.core.model import ascending, good_values, layout_of
 from xska21.core.timing import seconds_of
 from xska21.core.units import unit_of
@@ -24,8 +25,8 @@ def draw_waterfall(left: Axes, right: Axes, ds: xr.Dataset, note: str) -> None:
     name = plain(ds[row].values[0]) if row == "antenna_name" else f"baseline {ds[row].values[0]}"
     values = (abs(ds[main]) if row == "baseline_id" else ds[main]).where(np.isfinite)
     kept, label = values.where(good_values(ds)), "amplitude" if row == "baseline_id" else "power"
-    if "noise_diode" in ds.variables and not ds.noise_diode.all():
-        values, kept = (array.where(ds.noise_diode == 0) for array in (values, kept))
+    if (on := diode_on(ds)).any() and not on.all():
+        values, kept = (array.where(xr.DataArray(~on)) for array in (values, kept))
         note += ", diode off"
     whole, rest = dask.compute(_cells(values.squeeze(row)), _cells(kept.squeeze(row)))
     label = with_unit(label, unit_of(ds[main]))

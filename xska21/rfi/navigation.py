@@ -1,19 +1,22 @@
 """Flagging navigation satellites by the ripple that their sidebands put across the band."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 import xarray as xr
 from scipy.ndimage import maximum_filter1d, uniform_filter1d
+from scipy.spatial import KDTree
 
 from xska21.core.backend import to_host
 from xska21.core.block import Block
+from xska21.core.diode import diode_on
 from xska21.core.graph import part_of, solve
 from xska21.core.model import Kind, good_values
-from xska21.core.options import Model
-from xska21.core.timing import sampling_interval, stretches
+from xska21.core.options import Model, Number
+from xska21.core.timing import sampling_interval, seconds_of, stretches
 from xska21.core.waterfalls import Tile, Tiling, reduce_tiles
+from xska21.geometry.pointing import directions_of
 from xska21.rfi.fitting import ROUNDING, is_positive, levels, states_of
 from xska21.rfi.method import METHODS, Threshold
 from xska21.rfi.robust import SIGMA_PER_MEDIAN, running_median
@@ -22,6 +25,9 @@ from xska21.rfi.robust import SIGMA_PER_MEDIAN, running_median
 _PERIOD, _REACH, _WIDEST = 10.23e6, (850e6, 1900e6), 64e6
 _WINDOWS, _MARGIN, _STEADY = (1, 4, 16), 5, 129
 _FEWEST_TIMES, _MOST_TIMES = 64, 4096
+_BEAMS, _WIDEST_BEAM = 1.5, 1.5
+# In degrees a second: half a satellite's speed among the stars, since a scan may follow it.
+_SLOWEST = 0.25 / 60
 
 
 @METHODS.register("navigation")
@@ -36,10 +42,15 @@ class Navigation(Model):
     ----------
     threshold
         The significance that the ripple needs, over 1, 4 or 16 samples.
+    radius
+        In sidelobes it is too faint to find, yet as bright as the HI. So flags spread by so many
+        degrees on the sky, and by four minutes for each. By default 1.5 times ``beam_fwhm``, which
+        is taken as 1.5° if the scan has none.
     """
 
     kinds: ClassVar[tuple[Kind, ...]] = ("scan",)
     threshold: Threshold = 5.0
+    radius: Annotated[float | None, Number("deg", least=0)] = None
 
     def flag(self, data: xr.Dataset) -> xr.Dataset:
         """``data`` with a ``FLAG`` for every value."""
@@ -48,18 +59,33 @@ class Navigation(Model):
         if not 0 < 3 * width < _PERIOD or frequency[-1] < _REACH[0] or frequency[0] > _REACH[1]:
             return data.assign(FLAG=missing)
         tiling = Tiling.of(data, stretches(data), times=_MOST_TIMES, channels=int(_WIDEST / width))
-        labels = [name for name in ["noise_diode"] if name in data.variables]
-        ripples = reduce_tiles(data, tiling, _ripple, labels=labels)
+        fired = data.assign_coords(firing=diode_on(data))
+        ripples = reduce_tiles(fired, tiling, _ripple, labels=["firing"])
+        places = _places(data, self.radius)
 
         def passing(time: int, band: int) -> np.ndarray:
             dishes = (ripples[time, row, band] for row in range(len(tiling.rows)))
-            found, shape = solve(_Passes, self.threshold, *dishes), (tiling.chunks[0][time], 1)
+            found = solve(_Passes, self.threshold, places[tiling.times[time]], *dishes)
+            shape = (tiling.chunks[0][time], 1)
             flags = part_of(found, "flags", shape, data.SPECTRUM.data, bool)
             return np.broadcast_to(flags, (shape[0], tiling.chunks[2][band]))
 
         bands, times = range(len(tiling.channels)), range(len(tiling.times))
         flags = np.concatenate([np.concatenate([passing(t, b) for b in bands], 1) for t in times])
         return data.assign(FLAG=missing | xr.Variable(("time", "frequency"), flags))
+
+
+def _places(scan: xr.Dataset, radius: float | None) -> np.ndarray:
+    """(time, 4): direction and time, in units of how far the flags spread. NaN if not known."""
+    if radius is None:
+        radius = _BEAMS * float(np.max(scan.coords.get("beam_fwhm", _WIDEST_BEAM)))
+    seconds = seconds_of(scan)
+    if not radius:
+        return np.full((len(seconds), 4), np.nan)
+    pointed = all(k in scan.variables and np.isfinite(scan[k].values).any() for k in ("ra", "dec"))
+    directions = directions_of(scan) if pointed else np.ones((len(seconds), 1, 3))
+    mean = np.ma.masked_invalid(directions).mean(axis=1).filled(np.nan)
+    return np.column_stack([np.degrees(mean), _SLOWEST * (seconds - seconds[0])]) / radius
 
 
 @np.errstate(all="ignore")
@@ -70,7 +96,7 @@ def _ripple(block: Block, tile: Tile) -> np.ndarray:
     if np.ptp(frequency) < 3 * _PERIOD or not _REACH[0] < frequency.mean() < _REACH[1]:
         return np.zeros((1, values.shape[1]))
     values = np.log(values) if is_positive(values) else values
-    firing = np.broadcast_to(tile.labels.get("noise_diode", False), (values.shape[1], 1, 1))
+    firing = np.broadcast_to(tile.labels["firing"], (values.shape[1], 1, 1))
     states = states_of(firing.ravel())
     values -= levels(values, states, steadied=True)[states.argmax(axis=0)].T
     return _fitted(values, frequency)
@@ -94,7 +120,7 @@ def _fitted(values: np.ndarray, frequency: np.ndarray) -> np.ndarray:
 class _Passes:
     """The ``flags`` along time, from the `_ripple` of every dish."""
 
-    def __init__(self, threshold: float, *dishes: np.ndarray) -> None:
+    def __init__(self, threshold: float, places: np.ndarray, *dishes: np.ndarray) -> None:
         weight, *sums = np.sum(dishes, axis=0)
         self.flags, seen = np.zeros(len(weight), bool), weight > 0
         if seen.sum() < _FEWEST_TIMES:
@@ -110,3 +136,8 @@ class _Passes:
             self.flags[seen] |= maximum_filter1d(found, _MARGIN)
         # At its brightest, a satellite has had too many channels flagged to be measured.
         self.flags = np.interp(np.arange(len(seen)), np.flatnonzero(seen), self.flags[seen]) > 0
+        known = np.isfinite(places).all(axis=1)
+        distance, _ = KDTree(places[known & self.flags]).query(
+            places[known], distance_upper_bound=1
+        )
+        self.flags[known] |= np.isfinite(distance)

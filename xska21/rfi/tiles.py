@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from xska21.core.backend import Array, beside, to_host
 from xska21.core.block import Block
 from xska21.core.compiled import kernel
+from xska21.core.diode import diode_on
 from xska21.core.errors import InputError
 from xska21.core.timing import sampling_interval, stretches
 from xska21.core.waterfalls import Tile, Tiling, map_tiles
@@ -53,10 +54,8 @@ def over_waterfalls(
             f"flag needs {_FEWEST}, so flag before selecting them"
         )
     tiling = Tiling.of(ds, stretches(ds), times=_TIMES, channels=_CHANNELS, halo=_HALO)
-    ds = ds.set_coords([name for name in ["noise_diode"] if name in ds.data_vars])
-    labels = [name for name in ["noise_diode"] if name in ds.coords]
-    outputs = {"FLAG": bool, **others}
-    return map_tiles(ds, tiling, partial(_on_host, find), outputs=outputs, labels=labels)
+    ds, outputs = ds.assign_coords(firing=diode_on(ds)), {"FLAG": bool, **others}
+    return map_tiles(ds, tiling, partial(_on_host, find), outputs=outputs, labels=["firing"])
 
 
 def _on_host(
@@ -95,7 +94,7 @@ def _waterfall(
     values = arranged(values.astype(single, copy=False))
     _blank(values, arranged(good))
     firing, precision = np.zeros(times[-1] + 1, bool), None
-    firing[times] = labels["noise_diode"].ravel() if "noise_diode" in labels else False
+    firing[times] = labels["firing"].ravel()
     if block.weight is not None and len(block.weight) > 1:
         weight = arranged(to_host(block.weights())[:, 0])
         weight[weight == 0] = np.nan
