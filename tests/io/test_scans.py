@@ -122,3 +122,10 @@ def test_nested_attributes_survive_saving(tmp_path, extension):
 def test_a_saved_tree_opens_whole(tmp_path, extension):
     tree = xr.DataTree.from_dict({"ms_0": node()})
     xr.testing.assert_equal(xs.open(tree.ska.save(tmp_path / f"tree.{extension}")), tree)
+
+
+def test_chunks_end_with_stretches_unless_those_are_short(tmp_path):
+    time = np.concatenate([1e4 * n + np.arange(size) for n, size in enumerate([700, 9, 600, 20])])
+    band = np.linspace(1e9, 1.1e9, 128)
+    scan = xs.scan(np.ones((len(time), 128)), time=time, frequency=band, ra=0 * time, dec=0 * time)
+    assert xs.open(scan.ska.save(tmp_path / "x.zarr")).chunksizes["time"] == (700, 609, 20)

@@ -3,26 +3,38 @@
 import math
 from collections.abc import Hashable
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from xska21.core.errors import InputError
 from xska21.core.model import kind_of
+from xska21.core.timing import stretches
 from xska21.io.fits_sources import saved_dataset
 from xska21.io.formats import format_of
 from xska21.io.stores import open_nodes
 
-_CHUNK_VALUES = 2**22
+_FEWEST_VALUES, _CHUNK_VALUES = 2**16, 2**22
 _STATE = ("units", "calibrated")
 
 
-def scan_chunks(scan: xr.Dataset) -> dict[Hashable, int]:
-    """Whole spectra for a run of times, in multiples of any stored chunks."""
+def scan_chunks(scan: xr.Dataset) -> dict[Hashable, Any]:
+    """Whole spectra for a run of times within one stretch, unless stretches are short.
+
+    Dask takes the stretches in any order, so a chunk that held several would stay in memory.
+    """
     stored = scan.SPECTRUM.encoding.get("preferred_chunks", {})
     chunks = {dim: stored.get(dim, size) for dim, size in scan.SPECTRUM.sizes.items()}
-    chunks |= {"time": stored.get("time", 1), "frequency": scan.sizes["frequency"]}
-    chunks["time"] *= max(1, _CHUNK_VALUES // math.prod(chunks.values()))
-    return dict.fromkeys(scan.dims, 1) | chunks
+    chunks |= {"time": 1, "frequency": scan.sizes["frequency"]}
+    per_time = math.prod(chunks.values())
+    longest = max(stored.get("time", 1), _CHUNK_VALUES // per_time)
+    timed = "time" in scan.coords and scan.time.dtype.kind in "fiumM"
+    edges = [0]
+    for stop in [run.stop for run in stretches(scan)] if timed else [scan.sizes["time"]]:
+        if (stop - edges[-1]) * per_time >= _FEWEST_VALUES or stop == scan.sizes["time"]:
+            edges += [*range(edges[-1] + longest, stop, longest), stop]
+    return dict.fromkeys(scan.dims, 1) | chunks | {"time": tuple(np.diff(edges).tolist())}
 
 
 def holds_stored_scan(path: Path) -> bool:
