@@ -327,3 +327,17 @@ def test_an_empty_bin_is_nan_with_no_modes(rng):
 def test_bad_input_is_refused(call, message):
     with pytest.raises(xs.InputError, match=message):
         call(skies.as_cube(np.ones(SHAPE), HERTZ))
+
+
+def test_errors_hold_in_bins_that_cleaning_has_emptied():
+    smooth = np.linalg.qr(np.vander(np.linspace(-1, 1, 32), 8))[0]
+    flag = np.broadcast_to(np.hypot(*(np.indices((20, 20)) - 10)) > 9, (32, 20, 20))
+    values = np.random.default_rng(0).normal(size=(40, 32, 20, 20))
+    values -= np.einsum("fg,sgyx->sfyx", smooth @ smooth.T, values)
+    frequency = np.linspace(970e6, 1020e6, 32)
+    cubes = (xs.cube(each, frequency=frequency, pixel_size=0.05, flag=flag) for each in values)
+    found = xr.concat([cube.ska.pspec(bins=8) for cube in cubes], "seed")
+    ratio = found.power.std("seed") / (found.error**2).mean("seed") ** 0.5
+    assert found.power.mean("seed")[0] < 0.3 * found.power.mean("seed")[-1]
+    # The bin's own power alone would give errors hundreds of times too small.
+    assert ((ratio > 0.7) & (ratio < 2)).all()

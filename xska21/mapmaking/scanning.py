@@ -57,7 +57,7 @@ class ScanMapper(Model, ABC):
 
     max_modes: Annotated[int, Whole()] = 20
     tolerance: Annotated[float, Number(above=0, most=1)] = 1e-4
-    max_iterations: Annotated[int, Whole(1)] = 2000
+    max_iterations: Annotated[int, Whole(1)] = 20_000
 
     @abstractmethod
     def filter(self, noise: Noise, resolved: bool) -> Filter:

@@ -23,7 +23,12 @@ def draw_cube(left: Axes, right: Axes, cube: xr.Dataset, note: str) -> None:
     sky = (factor * cube.SKY.where(good_values(cube))).transpose("frequency", *grid.dims)
     # Any one channel may be flagged, so several are read and the first full one is shown.
     picks = (cube.sizes["frequency"] * np.array([0.5, 0.4, 0.6, 0.3, 0.7])).astype(int)
-    maps, line = dask.compute(sky.isel(frequency=picks), _middle_line(sky).sortby("frequency"))
+    maps, line, converged = dask.compute(
+        sky.isel(frequency=picks),
+        _middle_line(sky).sortby("frequency"),
+        cube.get("converged", True),
+    )
+    note += "" if np.all(converged) else ", not converged"
     counts = maps.count(grid.dims).values
     shown = maps[np.argmax(counts > 0.9 * counts.max())]
     draw_map(left, grid, shown.values, name, colour_limits(shown.values))

@@ -6,7 +6,7 @@ import numpy as np
 
 from xska21.core.backend import Array, beside, namespace, to_host
 from xska21.core.threads import over_runs
-from xska21.geometry.bands import Bins, bin_index, graded_nodes
+from xska21.geometry.bands import Bins, bin_index, graded_nodes, monopole_of
 from xska21.geometry.flat import z_order
 from xska21.stats.estimator import Estimator
 from xska21.stats.plan import Plan
@@ -17,7 +17,14 @@ _FEWEST_PATCHES = 8
 
 def gaussian_errors(estimator: Estimator, tables: list[np.ndarray], splits: int) -> np.ndarray:
     """The error of the last of the raw ``tables``: a power, or two and their cross."""
-    variance = estimator.unit_variance * _mean_square_power(estimator, tables, splits)
+    square = _mean_square_power(estimator, tables, splits).clip(0)
+    variance = estimator.unit_variance * square
+    if estimator.decoupling is not None:
+        # Undoing a window brings in the scatter of other bands, which may be far brighter.
+        bands, orders = estimator.decoupling.bands, len(estimator.plan.orders)
+        means = [monopole_of(bands.mean(table), len(bands) // orders) for table in tables]
+        levels = np.sqrt(square), np.sqrt(variance_square(means, splits).clip(0))
+        variance = np.maximum(variance, estimator.decoupling.variance_for(*levels))
     return np.sqrt(variance.clip(0))
 
 

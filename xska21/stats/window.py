@@ -8,6 +8,7 @@ the measured power, exact for white noise, and indifferent to the choice of bins
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -31,9 +32,23 @@ class Decoupling:
     bands: Bands
     #: (spectrum, bin, band): the factors on each band's raw power, and last on the variance.
     factors: np.ndarray
-    #: The variance of each bin where the raw power is 1 in every mode.
-    variance: np.ndarray
+    #: (spectrum, bin, band): the weight that the correction gives to each of a band's modes.
+    gain: np.ndarray
+    among: Coupling
+    onto: Coupling
     window: Window
+
+    @cached_property
+    def variance(self) -> np.ndarray:
+        """The variance of each bin where the raw power is 1 in every mode."""
+        return self.variance_for(np.ones(self.gain.shape[:2]), np.ones(self.gain.shape[::2]))
+
+    def variance_for(self, in_bins: np.ndarray, in_bands: np.ndarray) -> np.ndarray:
+        """The variance of each bin where the raw power has these levels."""
+        gain = self.gain * in_bands[:, None]
+        shared = 2 * self.onto.squared * in_bins[..., None]
+        shared += gain @ (self.among.squared * self.bands.norm[:, None])
+        return 2 * (self.onto.own * in_bins**2 + np.sum(gain * shared, axis=-1))
 
     def correction(self, tables: np.ndarray, variance: np.ndarray) -> np.ndarray:
         """The amount to add to the raw power in each bin."""
@@ -52,9 +67,7 @@ def decouple(plan: Plan, window: Window) -> Decoupling:
     factors = lost @ model.solver(among)
     # Each corrected bin is a weighted sum over modes, and so is the variance of the data.
     gain = factors[..., :-1] + factors[..., -1:] * (model.inside * model.white)[:, None]
-    gain = gain * model.bands.inverse_norm
-    shared = 2 * onto.squared + gain @ (among.squared * model.bands.norm[:, None])
-    return Decoupling(model.bands, factors, 2 * (onto.own + np.sum(gain * shared, axis=-1)), window)
+    return Decoupling(model.bands, factors, gain * model.bands.inverse_norm, among, onto, window)
 
 
 class Convolution:
