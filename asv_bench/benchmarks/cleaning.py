@@ -131,13 +131,15 @@ class Harmonic:
 
 
 class Growth:
-    params = (METHODS,)
+    """Both cubes are too large for any cache, and have as many wavelet scales as are ever chosen."""
+
+    params = (list(xs.foregrounds.METHODS),)
     param_names = ("method",)
     timeout = 600
 
     @unit("ratio")
     def track_time_for_four_times_the_pixels(self, method):
-        small, large = (weighted((96, side, side)) for side in (181, 362))
+        small, large = (weighted((24, side, side)) for side in (512, 1024))
         # Their signal is white, so the weights alone are its prior.
         clean = partial(
             xs.clean, method=method, **{"signal": np.zeros_like} if method == "gnilc" else {}

@@ -75,7 +75,7 @@ _TRAVELLING = ("history", "cleaning", "scan_cleaning", "frame", "pixels")
 def kind_of(ds: xr.Dataset) -> Kind | None:
     """The kind of data that ``ds`` holds, if it is one of ours."""
     for kind, (name, dims) in LAYOUTS.items():
-        if name in ds and set(dims) <= set(ds[name].dims):
+        if name in ds and set(dims) <= set(ds.variables[name].dims):
             return kind
     return next((kind for name, kind in _MARKS.items() if name in ds.data_vars), None)
 
@@ -120,20 +120,20 @@ def checked(ds: xr.Dataset, verb: str, kinds: tuple[Kind, ...]) -> xr.Dataset:
     if (kind := kind_of(ds)) not in LAYOUTS:
         return ds
     name, dims = LAYOUTS[kind]
-    if lazy := [key for key, coord in ds.coords.items() if coord.chunks is not None]:
-        ds = ds.assign_coords({key: _loaded(ds[key].variable) for key in lazy})
+    # Plain variables, since making a DataArray of each takes longer than a small verb's work.
+    own = ds.variables
+    if lazy := [key for key in ds.coords if own[key].chunks is not None]:
+        ds = ds.assign_coords({key: _loaded(own[key]) for key in lazy})
     for dim in dims:
         _check_coordinate(ds, dim)
-    if ds[name].dtype.kind not in ("fiuc" if kind == "visibilities" else "fiu"):
+    if own[name].dtype.kind not in ("fiuc" if kind == "visibilities" else "fiu"):
         raise InputError(f"{name} holds {ds[name].dtype} values; {verb} needs real numbers")
     for companion in _COMPANIONS:
-        if companion in ds and not set(ds[companion].dims) <= set(ds[name].dims):
+        if companion in ds and not set(own[companion].dims) <= set(own[name].dims):
             raise InputError(f"{companion} has a dimension that {name} lacks; select along it")
-    dtypes = {key: storage_dtype(ds[key].dtype) for key in (name, "WEIGHT") if key in ds}
+    dtypes = {key: storage_dtype(own[key].dtype) for key in (name, "WEIGHT") if key in ds}
     dtypes |= {"FLAG": np.dtype(bool)} if "FLAG" in ds else {}
-    return ds.assign(
-        {k: ds[k].astype(dtype) for k, dtype in dtypes.items() if ds[k].dtype != dtype}
-    )
+    return ds.assign({k: own[k].astype(t) for k, t in dtypes.items() if own[k].dtype != t})
 
 
 def _loaded(coordinate: xr.Variable) -> xr.Variable:
@@ -152,13 +152,15 @@ def _check_coordinate(ds: xr.Dataset, dim: str) -> None:
     if not ds.sizes[dim]:
         raise InputError(f"the data are empty along {dim}; check the limits of the selection")
     if dim == "frequency":
-        checked_frequency(ds.frequency.values)
-    if dim == "time" and (
-        ds.time.dtype.kind not in "fiumM" or not np.isfinite(ds.time.values).all()
-    ):
+        checked_frequency(ds.variables[dim].values)
+    if dim == "time" and not _are_times(ds.variables[dim].values):
         raise InputError(
             "every time must be a date or a number of seconds; drop those that are not"
         )
+
+
+def _are_times(values: np.ndarray) -> bool:
+    return values.dtype.kind in "fiumM" and bool(np.isfinite(values).all())
 
 
 def storage_dtype(dtype: np.dtype) -> np.dtype:
@@ -179,7 +181,7 @@ def extra_dims(ds: xr.Dataset) -> list[Hashable]:
     if kind not in LAYOUTS:
         return [dim for dim in ds.power.dims if dim not in BIN_DIMS] if kind == "spectrum" else []
     name, dims = LAYOUTS[kind]
-    return [dim for dim in ds[name].dims if dim not in dims]
+    return [dim for dim in ds.variables[name].dims if dim not in dims]
 
 
 def measured(ds: xr.Dataset) -> xr.Dataset:
@@ -203,8 +205,9 @@ def as_block(ds: xr.Dataset, dims: tuple[Hashable, ...]) -> Block:
 def good_values(ds: xr.Dataset) -> xr.DataArray:
     """Where the main variable is not missing, lazily if it is lazy."""
     values = ds[layout_of(ds)[0]]
-    block = Block(values, ds.get("WEIGHT"), ds.get("FLAG"))
-    return block.passes(np.isfinite(values)).transpose(*values.dims)
+    block = Block(values.variable, *map(ds.variables.get, _COMPANIONS))
+    good = block.passes(np.isfinite(block.values)).transpose(*values.dims)
+    return xr.DataArray(good, values.coords)
 
 
 def ascending(ds: xr.Dataset) -> xr.Dataset:
@@ -222,7 +225,7 @@ def _sorting(ds: xr.Dataset) -> dict[Hashable, slice | np.ndarray]:
     order: dict[Hashable, slice | np.ndarray] = {}
     axes = {"time", "frequency"} if kind_of(ds) in WATERFALLS else {"frequency", *"xyz", "cell"}
     for dim in axes & set(ds.dims):
-        values = ds["cell_ids" if dim == "cell" else dim].values
+        values = ds["cell_ids" if dim == "cell" else dim].variable.values
         falls = values[1:] < values[:-1]
         if falls.any():
             order[dim] = slice(None, None, -1) if falls.all() else values.argsort(kind="stable")
