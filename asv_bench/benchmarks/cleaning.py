@@ -131,7 +131,7 @@ class Harmonic:
 
 
 class Growth:
-    """Both cubes are too large for any cache, and have as many wavelet scales as are ever chosen."""
+    """Both cubes are too large for any cache, and have the most wavelet scales that are chosen."""
 
     params = (list(xs.foregrounds.METHODS),)
     param_names = ("method",)
