@@ -14,10 +14,10 @@ def raw():
 def test_run_takes_scans_to_the_map_that_the_verbs_make(command, raw, tmp_path):
     for night in (0, 1):
         raw.isel(time=raw.scan_number.values // 2 == night).ska.save(tmp_path / f"{night}.zarr")
-    said = command("run", "0.zarr", "1.zarr", "-o", "out", "--n-mocks", 2, "--pixel-size", 0.5)
+    said = command("run", "0.zarr", "1.zarr", "-o", "out", "--n-mocks", 2, "--pixel-size", 0.3)
     assert "2 splits by time" in said
     flagged = raw.ska.flag()
-    wanted = flagged.ska.calibrate().ska.make_map(pixel_size=0.5, splits="time")
+    wanted = flagged.ska.calibrate().ska.make_map(pixel_size=0.3, splits="time")
     np.testing.assert_array_equal(xs.open(tmp_path / "out/flags.zarr").FLAG, flagged.FLAG)
     np.testing.assert_allclose(xs.open(tmp_path / "out/map.zarr").SKY, wanted.SKY, atol=1e-6)
     assert xs.open(tmp_path / "out/pspec.nc").attrs["noise"] == "only if shared"

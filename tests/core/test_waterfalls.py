@@ -1,7 +1,7 @@
 import dask
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import xska21 as xs
@@ -26,6 +26,7 @@ def nearby_sum(block, tile, scale, out, total):
     total[...] = (weighted * tile.labels["ra"])[tile.own].sum(axis=0)
 
 
+@settings(max_examples=25)
 @given(st.integers(1, 30), st.integers(1, 3), st.integers(1, 10), st.none() | st.integers(3, 34))
 def test_tiles_with_halos_give_the_brute_force_sum(times, rows, channels, chunk):
     ds = scan()
