@@ -112,7 +112,7 @@ def _recorded(ds: xr.Dataset, new: xr.Dataset) -> xr.Dataset:
     """``ds`` with the ``new`` solutions on its antennas, and ``gain`` times any that it had."""
     old = ds.drop_vars([name for name in new.data_vars if name != "gain"], errors="ignore")
     if "antenna_name" in ds.indexes:
-        places = new.indexes["antenna_name"].get_indexer(ds.antenna_name.values.astype(str))
+        places = new.indexes["antenna_name"].get_indexer([*map(str, ds.antenna_name.values)])
         new = _picked(new, "antenna_name", places, [np.nan] * len(places))
     if "jones" in ds.indexes:
         labels = sorted({*ds.jones.values, *new.jones.values})

@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import xarray as xr
+from dask.base import is_dask_collection
 
 from xska21.calibration.arrays.descent import Minimum
 from xska21.calibration.arrays.dividing import divided
@@ -21,8 +22,8 @@ from xska21.calibration.arrays.stefcal import solve_gains
 from xska21.calibration.method import METHODS
 from xska21.core.block import Block
 from xska21.core.errors import InputError, InputWarning
-from xska21.core.graph import solve
-from xska21.core.model import Kind
+from xska21.core.graph import Solution, after, solve
+from xska21.core.model import Kind, measured
 from xska21.core.options import Number
 from xska21.core.threads import shares
 from xska21.core.visibilities import POSITION, antenna_positions, with_uvw
@@ -76,10 +77,7 @@ class Redundant(Solving):
             solved = schedule.solved(with_uvw(data), solver, predictor(data, parts), also=["UVW"])
             finish = kept_once(solver.finish, data)
         else:
-            solved = schedule.solved(data, solver)
-            few = [solved[run.start] for run in shares(len(solved), _BATCHES_FOR_GAUGE)]
-            best = [solve(_fullest, *batch) for batch in few]
-            finish = solve(partial(_with_target, frequency), kept_once(solver, data), *best)
+            solved, finish = _solved_with_gauge(data, schedule, solver)
         found = schedule.finished(finish, solved, layout(data, samples), data.VISIBILITY.data)
         return divided(data, found, samples.jones, schedule.tiling, units="Jy" if parts else None)
 
@@ -181,8 +179,8 @@ class _Solver:
     def merge(*parts: Raw) -> Raw:
         return Raw.joined(parts, axis=0)
 
-    def solve(self, measured: Raw) -> Raw:
-        return measured
+    def solve(self, raw: Raw, /) -> Raw:
+        return raw
 
     def finish(self, intervals: np.ndarray, *solved: Raw) -> list[np.ndarray]:
         raw, tables = Raw.joined(solved, axis=1), []
@@ -198,6 +196,21 @@ class _Solver:
                 Reference.of(island, raw.gain, raw.precision, unpolarised=True)
             ] * raw.misfit.shape[-1]
         return self.gauges
+
+
+def _solved_with_gauge(
+    data: xr.Dataset, schedule: Schedule, solver: _Solver
+) -> tuple[list[list[Solution]], Solution]:
+    """The solutions, and the last step, for which a few batches choose the gauge of all."""
+    solved = schedule.solved(data, solver)
+    few = [run.start for run in shares(len(solved), _BATCHES_FOR_GAUGE)]
+    best = [solve(_fullest, *solved[number]) for number in few]
+    finish = solve(partial(_with_target, data.frequency.values), kept_once(solver, data), *best)
+    if is_dask_collection(data) and len(few) < len(solved):
+        # The others wait for it, or their solutions would pile up meanwhile.
+        later = schedule.solved(after(measured(data), finish), solver)
+        solved = [(solved if number in few else later)[number] for number in range(len(solved))]
+    return solved, finish
 
 
 def _fullest(*solved: Raw) -> Raw:

@@ -39,7 +39,7 @@ class Solver(Protocol):
     def merge(self, *parts: Any) -> Any:
         """The measurements of consecutive runs of one interval, as one."""
 
-    def solve(self, measured: Any) -> Any:
+    def solve(self, measured: Any, /) -> Any:
         """The solutions for a batch, in one run of channels."""
 
     def finish(self, intervals: np.ndarray, *solved: Any) -> Sequence[np.ndarray]:
