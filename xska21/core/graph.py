@@ -26,6 +26,7 @@ from xska21.core.threads import as_task, in_parallel, serial_blas
 Solution: TypeAlias = Any
 
 _SOLVED = "solved-"
+_GATE = f"{_SOLVED}gate-"
 
 
 def solution_name(function: Callable[..., Any]) -> str:
@@ -153,10 +154,14 @@ def after(ds: xr.Dataset, *solutions: Solution) -> xr.Dataset:
     if not (awaited and arrays):
         return ds
     token = uuid4().hex
-    gate = f"{_SOLVED}gate-{token}"
+    gate = f"{_GATE}{token}"
+    copies, renamed = _copy_tasks(list(arrays.values()), _turnstiles(ds, token), gate, token)
+    # It opens last. What two gates let through at once is not interleaved, and fills memory.
+    needed = {str(key) for task in copies.values() for key in task.dependencies} - {gate}
+    sources = HighLevelGraph.merge(*[array.dask for array in arrays.values()])
+    awaited += [Delayed(key, sources) for key in sorted(needed) if key.startswith(_GATE)]
     signal = Task(gate, _ignore, *[TaskRef(next(flatten(c.__dask_keys__()))) for c in awaited])
     opened: Any = Delayed(gate, HighLevelGraph.from_collections(gate, {gate: signal}, awaited))
-    copies, renamed = _copy_tasks(list(arrays.values()), gate, token)
     layer = f"reread-{token}"
     graph = HighLevelGraph.from_collections(layer, copies, [*arrays.values(), opened])
     # Otherwise dask fuses a solved array into its first reader, and the copies find it gone.
@@ -172,8 +177,26 @@ def after(ds: xr.Dataset, *solutions: Solution) -> xr.Dataset:
     )
 
 
+def _turnstiles(ds: xr.Dataset, token: str) -> dict[Any, Any]:
+    """For each chunk of some visibilities' variables, a key that those in the same place share.
+
+    Reads that wait on it run together. Left to dask's order, all of one variable may be read
+    before the first chunk of another, which fills memory.
+    """
+    chunks, found = ds["VISIBILITY"].variable.chunksizes if "VISIBILITY" in ds else {}, {}
+    for values in (ds[name].variable for name in ds.data_vars) if chunks else ():
+        places = {
+            dim: np.searchsorted(np.cumsum(chunks.get(dim, ())), np.cumsum(own) - own, "right")
+            for dim, own in values.chunksizes.items()
+        }
+        for key in flatten(values.data.__dask_keys__()) if places else ():
+            at = {dim: int(places[dim][i]) for dim, i in zip(values.dims, key[1:], strict=True)}
+            found[key] = (f"turnstile-{token}", *(at.get(dim, 0) for dim in chunks))
+    return found
+
+
 def _copy_tasks(
-    arrays: list[da.Array], gate: str, token: str
+    arrays: list[da.Array], turnstiles: dict[Any, Any], gate: str, token: str
 ) -> tuple[dict[Any, Any], dict[Any, Any]]:
     """Copies of the tasks behind ``arrays``, and the new key of each old one."""
     wanted = list(flatten([array.__dask_keys__() for array in arrays]))
@@ -187,12 +210,21 @@ def _copy_tasks(
             new_name = f"{dask.utils.key_split(name)}-{dask.base.tokenize(name)[:8]}{token[:24]}"
             renamed[key] = (new_name, *index) if index else new_name
             wanted.extend(graph[key].dependencies)
-    copies = {}
+    wanted = [key for key in turnstiles if key in renamed]
+    while wanted:
+        for source in renamed.keys() & graph[key := wanted.pop()].dependencies:
+            # What several places need waits on the gate alone.
+            if (known := turnstiles.get(source)) not in (gate, turnstiles[key]):
+                turnstiles[source] = turnstiles[key] if known is None else gate
+                wanted.append(source)
+    copies: dict[Any, Any] = {}
     for key, new_key in renamed.items():
         node = graph[key]
         copy = node.substitute(renamed, key=new_key)
         if isinstance(node, Task) and renamed.keys().isdisjoint(node.dependencies):
-            copy = Task(new_key, _first, copy, TaskRef(gate))
+            if (entry := turnstiles.get(key, gate)) != gate:
+                copies[entry] = Task(entry, _ignore, TaskRef(gate))
+            copy = Task(new_key, _first, copy, TaskRef(entry))
         copies[new_key] = copy
     return copies, renamed
 
