@@ -7,7 +7,6 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import xarray as xr
-from dask.base import is_dask_collection
 
 from xska21.calibration.arrays.descent import Minimum
 from xska21.calibration.arrays.dividing import divided
@@ -22,8 +21,8 @@ from xska21.calibration.arrays.stefcal import solve_gains
 from xska21.calibration.method import METHODS
 from xska21.core.block import Block
 from xska21.core.errors import InputError, InputWarning
-from xska21.core.graph import Solution, after, solve
-from xska21.core.model import Kind, measured
+from xska21.core.graph import Solution, solve
+from xska21.core.model import Kind
 from xska21.core.options import Number
 from xska21.core.threads import shares
 from xska21.core.visibilities import POSITION, antenna_positions, with_uvw
@@ -206,10 +205,6 @@ def _solved_with_gauge(
     few = [run.start for run in shares(len(solved), _BATCHES_FOR_GAUGE)]
     best = [solve(_fullest, *solved[number]) for number in few]
     finish = solve(partial(_with_target, data.frequency.values), kept_once(solver, data), *best)
-    if is_dask_collection(data) and len(few) < len(solved):
-        # The others wait for it, or their solutions would pile up meanwhile.
-        later = schedule.solved(after(measured(data), finish), solver)
-        solved = [(solved if number in few else later)[number] for number in range(len(solved))]
     return solved, finish
 
 

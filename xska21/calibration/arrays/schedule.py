@@ -110,31 +110,7 @@ class Schedule:
             for table, batch in zip(tables, self.batches, strict=True)
             for run in batch
         ]
-        if lazy:
-            arrays = self._lazily(runs, shapes, like)
-        else:
-            parts = zip(*(_rows(*run, like) for run in runs), strict=True)
-            arrays = [namespace(like).concatenate(each) for each in parts]
-        variables = {
-            name: xr.Variable(("time", *sizes), array, {"units": units})
-            for (name, (sizes, _, units)), array in zip(shapes.items(), arrays, strict=True)
-        }
-        return Found(variables, tables)
-
-    def _lazily(
-        self, runs: list[tuple[Solution, np.ndarray]], shapes: Shapes, like: Array
-    ) -> list[Array]:
-        name, empty = f"gains-{uuid4().hex}", namespace(like).empty
-        tables, needed = refer_to([table for table, _ in runs])
-        tasks: dict[Any, Any] = {
-            (name, n): Task((name, n), _rows, tables[n], rows, empty(0))
-            for n, (_, rows) in enumerate(runs)
-        }
-        graph, arrays = HighLevelGraph.from_collections(name, tasks, needed), []
-        for number, (sizes, dtype, _) in enumerate(shapes.values()):
-            chunks = [self.tiling.chunks[0], *((size,) for size in sizes.values())]
-            arrays.append(picked(graph, name, number, chunks, empty((0,) * len(chunks), dtype), 1))
-        return arrays
+        return spread(runs, shapes, like)
 
 
 class Found(NamedTuple):
@@ -142,6 +118,29 @@ class Found(NamedTuple):
 
     variables: dict[str, xr.Variable]
     awaited: list[Solution]
+
+
+def spread(runs: list[tuple[Solution, np.ndarray]], shapes: Shapes, like: Array) -> Found:
+    """Variables beside ``like``, from each run's table and the rows that its times take."""
+    xp, tables = namespace(like), [table for table, _ in runs]
+    if is_dask_collection(tables[0]):
+        name, (references, needed) = f"gains-{uuid4().hex}", refer_to(tables)
+        tasks: dict[Any, Any] = {
+            (name, n): Task((name, n), _rows, references[n], rows, xp.empty(0))
+            for n, (_, rows) in enumerate(runs)
+        }
+        graph, arrays = HighLevelGraph.from_collections(name, tasks, needed), []
+        for number, (sizes, dtype, _) in enumerate(shapes.values()):
+            chunks = [tuple(len(rows) for _, rows in runs), *((size,) for size in sizes.values())]
+            meta = xp.empty((0,) * len(chunks), dtype)
+            arrays.append(picked(graph, name, number, chunks, meta, 1))
+    else:
+        arrays = [*map(xp.concatenate, zip(*(_rows(*run, like) for run in runs), strict=True))]
+    variables = {
+        name: xr.Variable(("time", *sizes), array, {"units": units})
+        for (name, (sizes, _, units)), array in zip(shapes.items(), arrays, strict=True)
+    }
+    return Found(variables, tables)
 
 
 def kept_once(value: Any, ds: xr.Dataset) -> Solution:

@@ -1,20 +1,20 @@
 """Gains that are known already, matched to the antennas, times and channels of the data."""
 
+from functools import partial
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
 from dask.base import is_dask_collection
 
 from xska21.calibration.arrays.dividing import divided
-from xska21.calibration.arrays.schedule import Found
+from xska21.calibration.arrays.schedule import spread
 from xska21.calibration.arrays.solutions import gain_type
-from xska21.core.backend import beside, to_host
+from xska21.core.backend import Array, to_host
 from xska21.core.errors import InputError
 from xska21.core.gains import GAIN_DIMS, gains_in
-from xska21.core.graph import computed, later, shared
+from xska21.core.graph import computed, later
 from xska21.core.timing import seconds_of
 from xska21.core.visibilities import pairs_of
 from xska21.core.waterfalls import Tiling
@@ -41,26 +41,18 @@ def with_table(ds: xr.Dataset, table: Any) -> xr.Dataset:
     for dim in {"time", "frequency", "jones"} - set(gain.dims):
         gain = gain.expand_dims(dim)
     jones, entries = _entries(gain, polarizations_of(ds))
-    places = {"antenna_name": _antennas(gain, ds), "jones": entries}
-    places |= {dim: _samples(gain, ds, dim) for dim in ("time", "frequency")}
-    values = gain.variable.transpose(*GAIN_DIMS)
+    places = _antennas(gain, ds), _samples(gain, ds, "frequency"), entries
+    times, values = _samples(gain, ds, "time"), gain.variable.transpose(*GAIN_DIMS).data
+    select = partial(_selected, places, gain_type(ds))
+    whole = later(select, values) if is_dask_collection(ds) else select(computed(values))
     tiling = Tiling.of(ds, [slice(0, ds.sizes["time"])], **tile_sizes(ds))
-    awaited = []
-    if is_dask_collection(ds):
-        # The table is made before any data are read, and repeated one tile at a time.
-        awaited.append(
-            whole := later(to_host, values.data) if values.chunks else shared(to_host(values.data))
-        )
-        values = xr.Variable(GAIN_DIMS, da.from_delayed(whole, values.shape, values.dtype))
-        values = values.chunk(time=max(tiling.chunks[0]))
-    else:
-        values = computed(values)
-    for dim, index in places.items():
-        if not np.array_equal(index, np.arange(values.sizes[dim])):
-            values = values.isel({dim: index})
-    data = beside(values.data.astype(gain_type(ds)), ds.VISIBILITY.data)
-    found = Found({"gain": xr.Variable(GAIN_DIMS, data, {"units": "1"})}, awaited)
+    shapes = {"gain": (dict(zip(GAIN_DIMS[1:], map(len, places), strict=True)), gain_type(ds), "1")}
+    found = spread([(whole, times[run]) for run in tiling.times], shapes, ds.VISIBILITY.data)
     return divided(ds, found, jones, tiling, units=attrs.get("gain_scale"))
+
+
+def _selected(places: tuple[np.ndarray, ...], dtype: np.dtype, gains: Array) -> list[np.ndarray]:
+    return [to_host(gains)[:, *np.ix_(*places)].astype(dtype, copy=False)]
 
 
 def _listed(names: Any) -> str:
