@@ -92,15 +92,16 @@ class Memory:
 
     def _peak(self, call, times):
         options = {"n_sources": 2, "signal": None, "max_baseline": 200.0, "polarization": ["XX"]}
-        ds = xs.simulate.visibilities(n_times=times, frequency=150e6 + 1e5 * np.arange(16), interval=5.0, **options)
+        ds = xs.simulate.visibilities(n_times=times, frequency=150e6 + 1e5 * np.arange(16), interval=2.0, **options)
         grid = {"size": 64, "accuracy": 1e-3}
         result = {
             "make_map": lambda: ds.ska.make_map(robust=0, **grid),
             "deconvolve": lambda: ds.ska.deconvolve(major_cycles=1, **grid),
             "clean": lambda: ds.ska.clean("wedge").VISIBILITY.mean(),
             "tge": lambda: ds.ska.pspec("tge", bins=3),
-        }[call]()
+        }[call]
         with threads(1):
+            result = result()
             tracemalloc.start()
             result.compute()
             peak = tracemalloc.get_traced_memory()[1]
@@ -110,7 +111,7 @@ class Memory:
     @unit("peak memory over that for a tenth of the times")
     def track_tenfold(self, call):
         self._peak(call, 2)
-        return self._peak(call, 1000) / self._peak(call, 100)
+        return self._peak(call, 2000) / self._peak(call, 200)
 
 
 def field(extended):
