@@ -7,13 +7,15 @@ import xarray as xr
 from xska21.core.backend import to_host
 from xska21.core.errors import InputError
 from xska21.core.units import in_units, parse_unit
-from xska21.core.visibilities import PAIR, POSITION, baseline_vectors
+from xska21.core.visibilities import PAIR, POSITION, antenna_positions, baseline_vectors, pairs_of
 from xska21.instrument.beam import dish_fwhm
 from xska21.instrument.record import response_of
 from xska21.instrument.response import Response
 
 # In primary beams. A drift this far to either side takes 5% from the power.
 _STEADY = 0.25
+# In metres up. The unused rows of a Measurement Set's table put antennas there.
+_EARTH_CENTRE = -6.3e6
 
 
 def flux_unit(ds: xr.Dataset) -> u.UnitBase:
@@ -24,7 +26,8 @@ def flux_unit(ds: xr.Dataset) -> u.UnitBase:
 def baseline_lengths(ds: xr.Dataset) -> np.ndarray:
     """In metres, from the positions of the antennas or else from a ``UVW`` that is in memory."""
     if {*PAIR, *POSITION} <= ds.variables.keys() or "UVW" not in ds or ds.UVW.chunks:
-        return np.linalg.norm(baseline_vectors(ds), axis=-1)
+        (_, first, second), unused = pairs_of(ds), antenna_positions(ds)[:, 2] < _EARTH_CENTRE
+        return np.linalg.norm(baseline_vectors(ds), axis=-1) * ~(unused[first] | unused[second])
     uvw = to_host(ds.UVW.variable.set_dims(("time", "baseline_id", "uvw_label")).data)
     return np.nan_to_num(np.linalg.norm(uvw, axis=-1)).max(axis=0)
 
