@@ -52,7 +52,9 @@ def bare(ds, planes, size, pixel, accuracy, psf=True):
     uvw, step = ds.UVW.values.reshape(-1, 3), np.radians(pixel)
     calls = []
     for run in np.split(np.arange(ds.sizes["frequency"]), planes):
-        values, weight = (ds[k].values[..., run].reshape(len(uvw), -1) for k in ("VISIBILITY", "WEIGHT"))
+        values, weight = (
+            ds[k].values[..., run].reshape(len(uvw), -1) for k in ("VISIBILITY", "WEIGHT")
+        )
         values = np.ascontiguousarray(values, np.result_type(real, 1j))
         given = {"freq": ds.frequency.values[run], "wgt": np.ascontiguousarray(weight, real)}
         calls += [given | {"vis": vis} for vis in (values, np.ones_like(values))[: 1 + psf]]
@@ -92,7 +94,9 @@ class Memory:
 
     def _peak(self, call, times):
         options = {"n_sources": 2, "signal": None, "max_baseline": 200.0, "polarization": ["XX"]}
-        ds = xs.simulate.visibilities(n_times=times, frequency=150e6 + 1e5 * np.arange(16), interval=2.0, **options)
+        ds = xs.simulate.visibilities(
+            n_times=times, frequency=150e6 + 1e5 * np.arange(16), interval=2.0, **options
+        )
         grid = {"size": 64, "accuracy": 1e-3}
         result = {
             "make_map": lambda: ds.ska.make_map(robust=0, **grid),
@@ -117,7 +121,10 @@ class Memory:
 def field(extended):
     rng = np.random.default_rng(0)
     widths = np.radians(rng.uniform(0.1, 0.5, 60)) * (np.arange(60) % 10 == 9) * extended
-    places, fluxes = rng.uniform(-0.045, 0.045, (2, 60)), 0.3 * rng.pareto(1.2, 60) + 0.1 + 500 * widths
+    places, fluxes = (
+        rng.uniform(-0.045, 0.045, (2, 60)),
+        0.3 * rng.pareto(1.2, 60) + 0.1 + 500 * widths,
+    )
     sources = zip(*places, fluxes, rng.normal(-0.8, 0.2, 60), widths, strict=True)
     return ska_low(2000, 12, 8, [*sources], every=2)
 
@@ -125,7 +132,9 @@ def field(extended):
 def write_ms(ds, name):
     from pyuvdata import UVData
 
-    ds = ds.drop_vars("UVW").expand_dims("polarization").assign(UVW=ds.UVW.drop_vars("polarization"))
+    ds = (
+        ds.drop_vars("UVW").expand_dims("polarization").assign(UVW=ds.UVW.drop_vars("polarization"))
+    )
     path = ds.ska.save(f"{name}.uvh5", overwrite=True)
     with offline():
         UVData.from_file(path, run_check=False).write_ms(name, clobber=True, run_check=False)
@@ -170,12 +179,14 @@ class BesideWSClean:
         theirs = wsclean(path, method, "-weight", "briggs", "0", *stops, *self.flags[method])
         options = self.grid | {"robust": 0}
         with threads(1):
-            xs.open(f"{path}.uvh5").isel(frequency=[0]).ska.deconvolve(max_iterations=9, **options).compute()
+            xs.open(f"{path}.uvh5").isel(frequency=[0]).ska.deconvolve(
+                max_iterations=9, **options
+            ).compute()
             start = time.process_time()
             cube = xs.open(f"{path}.uvh5").ska.deconvolve(method, **options).compute().squeeze()
             ours = time.process_time() - start
+        assert cube.converged.all()
         residual = cube.RESIDUAL.values[..., 1:].std() / planes_of(method, "residual").std()
-        print(method, ours, theirs, residual, cube.RESIDUAL.std().item()/cube.noise_rms.mean().item(), cube.converged.values, cube.iterations.values, cube.major_cycles.values)
         return theirs / ours, residual
 
     def _agreement(self):
@@ -185,7 +196,8 @@ class BesideWSClean:
             wsclean("points.ms", name, *plain, "-weight", name, *map(str, options.values()))
             cube = xs.open("points.ms.uvh5").ska.make_map(weighting=name, **options, **self.grid)
             theirs = planes_of(name, "dirty")
-            found[name] = worst_percent((cube.SKY.squeeze().values[..., 1:] - theirs) / theirs.max())
+            difference = (cube.SKY.squeeze().values[..., 1:] - theirs) / theirs.max()
+            found[name] = worst_percent(difference), worst_percent(difference.flat[theirs.argmax()])
         return found
 
     @unit("times as fast")
@@ -198,14 +210,18 @@ class BesideWSClean:
 
     @unit("% of the peak, at worst")
     def track_dirty_difference(self, found, weighting):
-        return found[weighting]
+        return found[weighting][0]
+
+    @unit("%, at the brightest source")
+    def track_flux_difference(self, found, weighting):
+        return found[weighting][1]
 
     track_speed.params = track_residual.params = [*flags]
-    track_dirty_difference.params = ["natural", "uniform", "briggs"]
+    track_dirty_difference.params = track_flux_difference.params = ["natural", "uniform", "briggs"]
 
 
 class Truth:
-    """The worst bias in any bin, over 40 skies."""
+    """The worst bias at any k⊥, over 40 white skies with noise and flags."""
 
     params = ["natural", "uniform", "tge"]
     timeout = 600
@@ -226,5 +242,31 @@ class Truth:
                 cube = ds.ska.make_map(weighting=route, splits="time", accuracy=ACCURACY)
                 spectrum = cube.ska.pspec("cylindrical", bins=(edges, along), cross="split")
             found.append((spectrum.power / spectrum.beam_window).values)
-        print(np.mean(found, axis=0), np.std(found,axis=0)/40**.5)
-        return worst_percent(np.mean(found, axis=0) - 1)
+        return worst_percent(np.mean(found, axis=(0, 2)) - 1)
+
+
+class Cleaning:
+    """Forty sources, 10⁵ times the noise, with an rms of 3° or down to the horizon; 8% is flagged."""
+
+    params = (["wedge", "gpr"], [0.05, 0.3])
+    param_names = ("method", "spread")
+
+    def setup(self, method, spread):
+        rng = np.random.default_rng(0)
+        noise = images.tracked(10, 200.0, channels=128, band=(150e6, 162.7e6), noise=1e-4)
+        places = np.clip(rng.normal(size=(40, 2)) * spread, -0.68, 0.68)
+        sources = [(*p, rng.exponential(2), rng.normal(-0.8, 0.2), 0) for p in places]
+        ds = images.with_sources(noise, sources)
+        ds.FLAG.values = rng.random(ds.FLAG.shape) < 0.05
+        ds.FLAG[..., 20:24] = True
+        left = ds.ska.clean(method).VISIBILITY
+        self.kept = float((left * noise.VISIBILITY.conj()).real.mean()) / 1e-8
+        self.left = float((abs(left) ** 2).mean()) / 1e-8
+
+    @unit("of the noise's power")
+    def track_kept(self, method, spread):
+        return self.kept
+
+    @unit("of the noise's power")
+    def track_left(self, method, spread):
+        return self.left

@@ -74,3 +74,8 @@ def test_spectra_know_of_the_cleaning_and_other_methods_are_refused():
     assert spectrum.attrs["signal_loss"] == "uncorrected"
     with pytest.raises(InputError, match="make_map first"):
         ds.ska.clean("pca")
+
+
+def test_gpr_takes_noiseless_data():
+    ds = with_sources(tracked(4, 30.0, channels=24, band=BAND), [(0.1, 0.02, 1, -0.8, 0)])
+    assert float(abs(ds.ska.clean("gpr").VISIBILITY).max(skipna=False)) < 1e-5

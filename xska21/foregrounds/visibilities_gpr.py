@@ -32,6 +32,8 @@ _RATIO = 1.5
 _FEWEST_SPECTRA, _SAMPLE_SPECTRA, _MOST_TIMES = 16, 512, 32
 # In cycles across the band: the narrowest range of delay, and what spectral slopes add to each.
 _NARROWEST, _MARGIN = 0.1, 0.25
+# Of their variance: the noise that even noiseless data are taken to have.
+_ROUNDING = 1e-14
 _MOST_MODES, _SETTLED, _MOST_BANDS = 0.7, 1.5, 6
 
 
@@ -88,20 +90,23 @@ def _fit(part: tuple[slice, float], method: GPR, sample: xr.Dataset, basis: Any)
     names = ("VISIBILITY", "WEIGHT", "FLAG")
     block = Block(*(own[k].variable.set_dims(_DIMS).data if k in own else None for k in names))
     weight = block.weights().reshape(-1, len(frequency))
-    counts = (weight > 0).sum(axis=1)
+    values = np.where(weight > 0, block.values.reshape(weight.shape), 0).astype(complex)
+    counts = (weight > 0).sum(axis=1) * values.any(axis=1)
     kept = counts >= max(FEWEST_CHANNELS, _MOST_MODES**0.5 * np.percentile(counts, 90))
     if kept.sum() < FEWEST_CHANNELS // 2:
         return None
-    values = np.where(weight > 0, block.values.reshape(weight.shape), 0)[kept].astype(complex)
-    weight, band = weight[kept], np.ptp(frequency)
+    values, weight, band = values[kept], weight[kept], np.ptp(frequency)
     if (found := _filled(values, weight, part[1], _NARROWEST / band, basis)) is None:
         return False
     values, delays, floor = found
     by_channel, by_spectrum = weight_profiles(weight.T)
     values = (values * np.sqrt(by_spectrum / by_spectrum.mean())[:, None])[:, by_channel > 0]
     pixels = np.vstack([values.real, values.imag]) / math.sqrt(2 * len(values))
-    root = np.transpose(np.linalg.qr(pixels, mode="r"))
-    gram = Gram(0 * frequency, by_channel, root, root[:, :0], max(root.shape[1], FEWEST_CHANNELS))
+    rounding = math.sqrt(_ROUNDING * np.mean(np.abs(values) ** 2)) * np.eye(pixels.shape[1])
+    root = np.transpose(np.linalg.qr(np.vstack([pixels, rounding]), mode="r"))
+    gram = Gram(
+        0 * frequency, by_channel, root, root[:, :0], max(min(pixels.shape), FEWEST_CHANNELS)
+    )
     limits, usual = (1e-4 * floor, 1e2 * max(np.mean(np.abs(values) ** 2), floor)), GPR()
     # Steps in delay, unless another kernel is asked for, and a signal no brighter than the rest.
     bands = Sum(tuple(_Band(delay + _MARGIN / band, limits) for delay in delays[::-1]))
@@ -133,7 +138,7 @@ def _filled(
     fits = [fitted_waves(values, weight, np.full(len(values), rank), shapes) for rank in ranks]
     misfits = np.array([np.sum(weight * np.abs(values - fit) ** 2) for fit in fits])
     left = misfits / (2 * weight[good].mean() * (good.sum() - len(values) * ranks))
-    left = np.maximum(left, 1e-18 * np.mean(np.abs(values) ** 2) + 1e-200)
+    left = np.maximum(left, _ROUNDING * np.mean(np.abs(values) ** 2))
     enough = np.flatnonzero(left < _SETTLED * left.min())[-1]
     if not enough and top < horizon:
         return None

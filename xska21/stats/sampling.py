@@ -48,7 +48,8 @@ def with_sampling(
     each = "frequency" in window.dims
     found = solve(_window, setup, setup.shared(plan, *inputs), pairing, each, *inputs)
     factor = part_of(found, "real", window.shape, spectrum.power.data)
-    return spectrum.assign(beam_window=window.copy(data=window.data * factor))
+    other = window.data[:1] if "multipole" in window.dims else window.data
+    return spectrum.assign(beam_window=window.copy(data=other * factor))
 
 
 def _window(setup: Setup, plan: Plan | None, pairing: Pairing, each: bool, *cubes: Any) -> Any:
@@ -56,7 +57,9 @@ def _window(setup: Setup, plan: Plan | None, pairing: Pairing, each: bool, *cube
     plan, fields = plan or setup.plan(), pairing.fields(*map(dataset_to_host, cubes))
     pairs = [[fields[n] for n in pair] for pair in pairing.pairs(len(fields))]
     found = np.ma.masked_invalid([_of_pair(setup, plan, pair) for pair in pairs])
-    return found.mean(axis=0 if each else (0, 1)).filled(np.nan)
+    mean = found.mean(axis=0 if each else (0, 1)).filled(np.nan)
+    # A bin that the array does not sample holds only what leaks from others.
+    return np.where(plan.is_monopole & (mean <= 0), np.nan, mean)
 
 
 def _of_pair(setup: Setup, plan: Plan, pair: list[xr.Dataset]) -> np.ndarray:

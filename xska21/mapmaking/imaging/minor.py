@@ -140,7 +140,10 @@ class Pursuit:
         over[inside] |= scores[inside] > shallow
         places = np.flatnonzero(over)
         found = scores.ravel()[places]
-        self._highest[number], self._highest_open[number] = scores[inside].max(), found.max(initial=0)
+        self._highest[number], self._highest_open[number] = (
+            scores[inside].max(),
+            found.max(initial=0),
+        )
         return places, found
 
     def take(self, share: float, floor: float, gain: float, most: int) -> int:
