@@ -152,7 +152,9 @@ class KnownSpectrum:
         seconds = 1.8e9 + np.add.outer(3000.0 * np.arange(8), [0, 20.0]).ravel()
         frequency, found = np.linspace(150e6, 166e6, 128), []
         for seed in range(40):
-            ds = gaussian_sky(positions, frequency, seconds, red, 8.0, seed, sources=30)
+            ds = gaussian_sky(
+                positions, frequency, seconds, red, 8.0, seed, sources=100, count=15000
+            )
             values = ds.VISIBILITY.variable + 1e-3 * rng.normal(size=(*ds.FLAG.shape, 2)) @ [1, 1j]
             gaps = {"none": False, "edge": channel < 16, "wide": abs(channel - 60) < 8}
             flag = ds.FLAG | gaps.get(flags, rng.random(ds.FLAG.shape) < 0.05)

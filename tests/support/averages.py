@@ -46,11 +46,12 @@ CASES += [(call, "one feed") for call in SPECTRA]
 EXEMPT = {}
 
 
-def gaussian_sky(positions, frequency, time, power, fwhm, seed, sources=0):
-    """A drift scan of a field whose P(k∥) is ``power``, in K² Mpc³, by a sum over its cells.
+def gaussian_sky(positions, frequency, time, power, fwhm, seed, sources=0, count=1500):
+    """A drift scan of a field whose P(k∥) is ``power``, in K² Mpc³, by a sum over random cells.
 
-    It is white across the sky. ``sources`` is the rms in K of a smooth foreground down to the
-    horizon. The beam is a Gaussian of ``fwhm`` degrees.
+    It is white across the sky. ``sources`` is the rms in K of a smooth foreground in each
+    cell. The beam is a Gaussian of ``fwhm`` degrees. A ``count`` of cells that leaves few in
+    the beam adds scatter.
     """
     from astropy.cosmology import Planck18
 
@@ -68,7 +69,7 @@ def gaussian_sky(positions, frequency, time, power, fwhm, seed, sources=0):
             np.sin(latitude + 3.5 * sigma * np.array([-1, 1])),
         ]
     )
-    count, depth = 1500, Planck18.comoving_distance(redshift).value
+    depth = Planck18.comoving_distance(redshift).value
     ra, height = (rng.uniform(*limits, count) for limits in ranges)
     cell, width = np.ptp(ranges, axis=1).prod() / count, abs(np.gradient(depth))
     k = 2 * np.pi * np.fft.rfftfreq(len(frequency), width.mean())
