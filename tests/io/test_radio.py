@@ -193,7 +193,8 @@ def test_what_is_written_comes_back(extension, ds, tmp_path):
     assert phase_centre(back) == pytest.approx(phase_centre(ds))
     np.testing.assert_allclose(back.antenna_east, ds.antenna_east, atol=1e-6)
     for store in "zarr", "nc":
-        xr.testing.assert_identical(xs.open(back.ska.save(tmp_path / f"b.{store}")), back)
+        xr.testing.assert_identical(kept := xs.open(back.ska.save(tmp_path / f"b.{store}")), back)
+        assert_holds(back, read(kept.ska.save(tmp_path / f"{store}.uvh5")))
 
 
 @radio
@@ -269,6 +270,13 @@ def test_a_measurement_set_that_pyuvdata_wrote_has_its_windows_side_by_side(ds, 
 
     data = changed(ds, tmp_path / "a.ms", split)
     assert_holds(xs.open(tmp_path / "a.ms", chunks={"frequency": 5}), data)
+
+
+@radio
+def test_subarrays_that_share_no_times_are_not_padded(ds, tmp_path):
+    sparse = ds.assign(UVW=ds.UVW.where(ds.baseline_id % 8 == xr.Variable("time", np.arange(8))))
+    tree = xs.open(sparse.ska.save(tmp_path / "a.uvh5"))
+    assert sum(node.VISIBILITY.size for node in tree.leaves) == 21 * 16 * 4
 
 
 @radio

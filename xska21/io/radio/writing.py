@@ -56,7 +56,7 @@ def _telescope(module: Any, ds: xr.Dataset, labels: np.ndarray) -> Any:
         instrument=name,
         location=EarthLocation.from_geodetic(*site),
         antenna_positions=local @ local_axes(*site[:2]),
-        antenna_names=ds.antenna_name.values.astype(str).tolist(),
+        antenna_names=[*map(str, ds.antenna_name.values)],
         antenna_numbers=numbers,
         antenna_diameters=ds.antenna_diameter.values if "antenna_diameter" in ds else None,
         x_orientation=ds.attrs.get("x_orientation", "east"),
@@ -109,7 +109,7 @@ def _header(module: Any, ds: xr.Dataset, present: np.ndarray) -> Any:
     """A UVData without values, whose rows are the times and baselines that are ``present``."""
     time, baseline = np.nonzero(present)
     telescope = _telescope(module, ds, labels := np.ravel(ds.polarization))
-    places = [ds.indexes["antenna_name"].get_indexer(ds[key].values) for key in PAIR]
+    places = [ds.indexes["antenna_name"].get_indexer(ds[key].values.tolist()) for key in PAIR]
     extra = {WEIGHT_UNIT: ds.WEIGHT.attrs.get("units", "1")} if "WEIGHT" in ds else {}
     unit = _unit_name(ds.VISIBILITY.attrs.get("units", "1"))
     header = module.UVData.new(
