@@ -225,11 +225,13 @@ class Waterfalls:
         self.arrays += [arranged(ds[name].variable, dims) for name in also]
 
     def tile(self, index: Index) -> tuple[Block, Tile]:
+        """One tile of data that are in memory."""
         spans = self.tiling.spans(index)
         parts = (_part(array, *spans[1:]) for array in self.arrays)
         return _unpacked(index, spans, self.labels, self.also, *parts)
 
     def chunks(self, summary: bool) -> tuple[tuple[int, ...], ...]:
+        """Those of an output, or of a summary."""
         times, *rest = self.tiling.chunks
         whole = [(size,) for size in self.whole.values()]
         return ((1,) * len(times) if summary else times, *rest, *whole)
