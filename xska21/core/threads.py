@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import dask.config
 import dask.system
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller finds it)
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -22,7 +22,10 @@ _this_thread = threading.local()
 
 
 class _SerialBlas:
-    """Holds BLAS to one thread. The limit is process-wide, so the last to leave lifts it."""
+    """Holds BLAS to one thread. The limit is process-wide, so the last to leave lifts it.
+
+    threadpoolctl ignores all threads but the first to set a limit, unless it is told to forget it.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -34,6 +37,7 @@ class _SerialBlas:
     def __call__(self) -> Iterator[None]:
         with self._lock:
             if not self._holders:
+                OpenBLASController.clear_controlling_thread(force=True)
                 self._limit.enter_context(self._controller.limit(limits=1, user_api="blas"))
             self._holders += 1
         try:
@@ -42,6 +46,7 @@ class _SerialBlas:
             with self._lock:
                 self._holders -= 1
                 if not self._holders:
+                    OpenBLASController.clear_controlling_thread(force=True)
                     self._limit.close()
 
 
