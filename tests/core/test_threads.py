@@ -1,9 +1,10 @@
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import dask
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
-from xska21.core.threads import in_parallel, thread_count
+from xska21.core.threads import in_parallel, serial_blas, thread_count
 
 
 def blas_threads():
@@ -23,3 +24,14 @@ def test_one_worker_means_the_calling_thread():
         assert set(in_parallel(lambda _: threading.get_ident(), range(3))) == {
             threading.get_ident()
         }
+
+
+def test_one_thread_may_set_the_limit_and_another_lift_it():
+    with threadpool_limits(2), ThreadPoolExecutor(1) as one, ThreadPoolExecutor(1) as other:
+        first, second = serial_blas(), serial_blas()
+        one.submit(first.__enter__).result()
+        other.submit(second.__enter__).result()
+        one.submit(first.__exit__, None, None, None).result()
+        assert set(blas_threads()) == {1}
+        other.submit(second.__exit__, None, None, None).result()
+        assert set(blas_threads()) == {2}
