@@ -133,6 +133,25 @@ def test_failed_solutions_are_flagged(options, smooth):
         assert not found.converged.any()
 
 
+def test_a_faint_sky_is_solved_without_bias_or_not_at_all():
+    options = {"noise": True, "n_times": 2, "frequency": 150e6 + 125e3 * np.arange(64)}
+    raw = observed(xs.instrument.hexagon(3), sefd=1.2e5, **options)
+    found = raw.ska.calibrate(sky=SKY)
+    assert found.FLAG.mean() < 0.05
+    assert abs(found.gain / raw.true_gain).mean() == pytest.approx(1, abs=0.025)
+    assert observed(sefd=1e8, **options).ska.calibrate(sky=SKY).FLAG.all()
+
+
+def test_a_cube_of_each_feed_is_subtracted_from_it(rng):
+    cube = xs.cube(rng.normal(size=(24, 4, 4)), frequency=FREQUENCY, pixel_size=1, center=(0, -30))
+    raw = observed(sky=cube, gains=False, n_times=1)
+    feeds = xr.concat([cube, 0 * cube], xr.DataArray(["YY", "XX"], dims="polarization"))
+    found = raw.ska.subtract(feeds).VISIBILITY
+    np.testing.assert_allclose(found, raw.VISIBILITY * [1, 0], atol=1e-6)
+    with pytest.raises(xs.InputError, match="has no XX"):
+        raw.ska.subtract(feeds.isel(polarization=[0]))
+
+
 def test_separate_parts_of_an_array_are_each_solved_or_flagged():
     places = np.vstack([HEXAGON.positions, HEXAGON.positions[:4] + np.array([900, 0, 0])])
     array = xs.instrument.layout(places, site=HEXAGON.site, diameter=14)
@@ -157,6 +176,7 @@ def test_reflections_are_removed(change, rng):
     assert not found.reflection_amplitude[:, :, 1].any()
     given = raw.ska.calibrate("reflections", delay=found.reflection_delay[0, :, 0, 0] + 2e-8)
     np.testing.assert_allclose(given.gain, found.gain, atol=1e-4)
+    assert not found.VISIBILITY[:, 0].imag.any()
     both = found.ska.calibrate(sky=SKY)
     np.testing.assert_allclose(raw.ska.calibrate(gains=both).VISIBILITY, both.VISIBILITY, rtol=1e-4)
 

@@ -80,8 +80,8 @@ def calibrate(
 def _without_model(data: xr.Dataset, options: dict[str, Any]) -> str:
     if not Redundant(**options_for(Redundant, options)).suits(data):
         raise InputError(
-            "the array is not redundant, so calibration needs more: give a model as sky=, such as "
-            "from xs.sky.point_sources, or gains= from xs.open"
+            "the data show no redundant array, so calibration needs more: give a model as sky=, "
+            "such as from xs.sky.point_sources, or gains= from xs.open"
         )
     return "redundant"
 

@@ -16,6 +16,7 @@ from xska21.core.units import in_units, kelvin_per, unit_of
 from xska21.geometry.frames import frame_name, rotated, to_vectors
 from xska21.geometry.grid import grid_of
 from xska21.geometry.gridding import Field
+from xska21.instrument.feeds import has_leakage, polarizations_of
 from xska21.instrument.measurement import power_law
 
 _FLUXES = ("flux", "flux_q", "flux_u", "flux_v")
@@ -59,7 +60,7 @@ class Points:
 
 @dataclass(frozen=True)
 class Pixels:
-    """An unpolarised cube. ``values`` (channel, pixel) times ``scale`` and ``area`` are in Jy.
+    """A cube of one ``polarization``. ``values`` (channel, pixel) times ``scale`` and ``area`` are in Jy.
 
     Past ``finest`` wavelengths it has no structure. If its pixels are even in direction cosines,
     ``field`` places them about ``axes``. An ``apparent`` cube has the primary beam in it.
@@ -73,6 +74,7 @@ class Pixels:
     axes: np.ndarray
     field: Field | None
     apparent: bool
+    polarization: str
     #: Of its visibilities, relative to their rms.
     accuracy: float
 
@@ -91,8 +93,9 @@ class Pixels:
             scale, area, finest = np.full(len(frequency), flux), np.ones(1), np.inf
         axes, field = _plane(cube, directions)
         values, apparent = values.reshape(len(values), -1), bool(cube.attrs.get("apparent"))
+        label = cube.attrs.get("polarization", "I")
         accuracy = float(cube.attrs.get("accuracy", _ACCURACY))
-        return cls(directions, values, scale, area, finest, axes, field, apparent, accuracy)
+        return cls(directions, values, scale, area, finest, axes, field, apparent, label, accuracy)
 
 
 def parts_of(sky: Any, frequency: np.ndarray) -> list[xr.Dataset]:
@@ -108,8 +111,8 @@ def parts_of(sky: Any, frequency: np.ndarray) -> list[xr.Dataset]:
         )
     if "MODEL" in ds:
         ds = ds[["MODEL"]].rename(MODEL="SKY").assign_attrs(apparent=1)
-    if dims := extra_dims(ds):
-        raise InputError(f"the sky model must be Stokes I alone; select along {dims[0]}")
+    if dims := [dim for dim in extra_dims(ds) if dim != "polarization"]:
+        raise InputError(f"the sky model has a further dimension; select along {dims[0]}")
     if _flux_per_pixel(unit := unit_of(ds.SKY)) is None:
         if unit.is_equivalent(u.Jy / u.beam):
             raise InputError("an image in Jy/beam is no model of the sky; deconvolve it first")
@@ -121,11 +124,18 @@ def parts_of(sky: Any, frequency: np.ndarray) -> list[xr.Dataset]:
             f"the sky cube has no channel at {frequency[channels.argmin()] / 1e6:.9g} MHz; "
             "interpolate it to the channels of the visibilities"
         )
-    return [ds.isel(frequency=channels)]
+    ds = ds.isel(frequency=channels)
+    if "polarization" not in ds.dims:
+        return [ds.assign_attrs(polarization="I")]
+    # A real image holds only half of a cross-hand.
+    labels = [name for name in polarizations_of(ds) if not has_leakage([name])]
+    return [ds.sel(polarization=name).assign_attrs(polarization=name) for name in labels]
 
 
 def is_polarised(parts: list[xr.Dataset]) -> bool:
-    """Whether any source has Q, U or V."""
+    """Whether any part has Q, U or V."""
+    if any(part.attrs.get("polarization", "I") != "I" for part in parts):
+        return True
     return any(name in part and part[name].values.any() for part in parts for name in _FLUXES[1:])
 
 

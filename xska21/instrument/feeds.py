@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from itertools import product
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from xska21.core.backend import Array
 from xska21.core.errors import InputError
 from xska21.instrument.measurement import Term
 
@@ -46,6 +48,21 @@ def checked_polarizations(labels: object) -> list[str]:
 def from_stokes(polarizations: Sequence[str]) -> np.ndarray:
     """The (stokes, polarization) matrix that takes I, Q, U and V to correlations."""
     return np.array([_CORRELATIONS[name] for name in polarizations], complex).T
+
+
+def share_of(label: str, polarizations: Sequence[str]) -> np.ndarray:
+    """How much of a Stokes parameter, or of one correlation, is in each of ``polarizations``."""
+    if label in STOKES:
+        return from_stokes(polarizations)[STOKES.index(label)]
+    return np.array([name == label for name in polarizations], complex)
+
+
+def make_powers_real(values: Array, pairs: Any, polarizations: Sequence[str]) -> None:
+    """Take the rounding out of each feed's correlation with itself, which files must hold real."""
+    if len(autos := np.flatnonzero(pairs[0] == pairs[1])):
+        for column, name in enumerate(polarizations):
+            if name == name[::-1]:
+                values[..., column][:, autos] = values[..., column][:, autos].real
 
 
 def feeds_of(polarization: str) -> tuple[str, str]:

@@ -23,7 +23,14 @@ from xska21.geometry.gridding import FINEST_SINGLE, degrid
 from xska21.instrument import measurement
 from xska21.instrument.beam import SPEED_OF_LIGHT
 from xska21.instrument.emitters import Pixels, Points
-from xska21.instrument.feeds import from_stokes
+from xska21.instrument.feeds import (
+    STOKES,
+    from_stokes,
+    has_leakage,
+    make_powers_real,
+    polarizations_of,
+    share_of,
+)
 from xska21.instrument.ionosphere import Screen
 from xska21.instrument.record import response_of
 from xska21.instrument.response import Response
@@ -99,15 +106,23 @@ class Predictor:
             if isinstance(part, Points):
                 found, rows = _sum_points(self.observer, part, uvw, tile), matrix[part.lit]
             else:
-                found, rows = _transform(self.observer, part, to_host(uvw), tile), matrix[:1]
+                found = _transform(self.observer, part, to_host(uvw), tile)
+                rows = share_of(part.polarization, polarizations)[None]
             found, rows = beside(found, uvw), beside(rows, uvw)
             found = found * rows[0] if len(rows) == 1 else found @ rows
             total = found if total is None else xp.add(total, found, out=total)
+        if self.observer.pairs is not None:
+            make_powers_real(total, self.observer.pairs[:, tile.rows], polarizations)
         return total
 
 
 def predictor(ds: xr.Dataset, parts: list[xr.Dataset], screen: Screen | None = None) -> Solution:
     """The `Predictor` of some `parts_of` a sky, for ``ds``. A cube is held whole in memory."""
+    feeds = {part.attrs.get("polarization", "I") for part in parts} - set(STOKES)
+    if feeds and (
+        lacking := [n for n in polarizations_of(ds) if n not in feeds and not has_leakage([n])]
+    ):
+        raise InputError(f"the sky model has no {lacking[0]}; give it that, or Stokes parameters")
     observer, lazy = Observer.of(ds, screen), is_dask_collection(ds)
     found = solve(_predictor, observer, *(parts if lazy else map(computed, parts)))
     return shared(found) if lazy and not is_dask_collection(found) else found

@@ -7,7 +7,14 @@ import numpy as np
 from xska21.core.block import Block
 from xska21.core.waterfalls import Tile
 from xska21.instrument.electronics import GainErrors, Reflections
-from xska21.instrument.feeds import STOKES, diagonal_of, from_stokes, matrix_of, terms_of
+from xska21.instrument.feeds import (
+    STOKES,
+    diagonal_of,
+    from_stokes,
+    make_powers_real,
+    matrix_of,
+    terms_of,
+)
 from xska21.instrument.measurement import with_gains
 from xska21.instrument.prediction import Predictor
 from xska21.numerics.random import Key, normal_rows
@@ -93,6 +100,7 @@ def correlate(
         terms = terms_of(how.polarizations, made, how.chain.jones)
         total = with_gains(total, gains, how.pairs, terms)
         variance = with_gains(variance, np.abs(gains) ** 2, how.pairs, terms)
+        make_powers_real(total, how.pairs, how.polarizations)
     values[...], weight[...] = total, 1 / variance
 
 

@@ -19,7 +19,13 @@ from xska21.core.threads import shares
 from xska21.core.units import label
 from xska21.core.visibilities import pairs_of
 from xska21.core.waterfalls import Tile, Tiling, map_tiles
-from xska21.instrument.feeds import has_leakage, matrix_of, polarizations_of, terms_of
+from xska21.instrument.feeds import (
+    has_leakage,
+    make_powers_real,
+    matrix_of,
+    polarizations_of,
+    terms_of,
+)
 from xska21.instrument.measurement import Term, with_gains
 
 _VALUES_IN_CACHE = 2**16
@@ -27,6 +33,7 @@ _VALUES_IN_CACHE = 2**16
 
 class _Plan(NamedTuple):
     pairs: np.ndarray
+    polarizations: list[str]
     terms: list[Term]
     has_variances: bool
 
@@ -43,7 +50,7 @@ def divided(
     What was found has the antennas of `pairs_of`; a gain is NaN where it failed.
     """
     (names, *pairs), held = pairs_of(ds), polarizations_of(ds)
-    plan = _Plan(np.array(pairs), terms_of(held, held, jones), has_variances(ds))
+    plan = _Plan(np.array(pairs), held, terms_of(held, held, jones), has_variances(ds))
     outputs = {"VISIBILITY": gain_type(ds), "FLAG": np.dtype(bool)}
     outputs |= {"WEIGHT": ds.WEIGHT.dtype} if plan.has_variances else {}
     data = measured(ds).assign(gain=found.variables["gain"].transpose(*GAIN_DIMS))
@@ -93,6 +100,7 @@ def _divide_part(
     if len(plan.terms) > 1:
         raw, good = xp.where(good, raw, 0), good.all(-1, keepdims=True)
     values[...], flag[...] = with_gains(raw, inverse, pairs, plan.terms), ~good
+    make_powers_real(values, pairs, plan.polarizations)
     if failed.any():
         left, _, right = plan.terms[0]
         flag |= failed[..., left][:, pairs[0]] | failed[..., right][:, pairs[1]]

@@ -28,6 +28,8 @@ from xska21.instrument.prediction import Predictor, predictor, tile_sizes
 _FULL_SUMS = 4
 # An antenna with one baseline would make it equal to the model, whatever it holds.
 _FEWEST_BASELINES = 2
+# Noise biases gains of this signal-to-noise ratio by under 1%.
+_BRIGHT = 5.0
 
 
 def _jones(value: Any, name: str) -> str:
@@ -49,7 +51,8 @@ class StEFCal(Solving):
     jones
         ``"diagonal"`` for a gain for each feed, or ``"full"`` for the leakage between them too.
     channels
-        How many neighbouring channels are solved together, which a faint sky needs.
+        How many neighbouring channels are solved together. For smooth gains, more are joined
+        where the sky is faint.
     reference
         The antenna whose phase is zero, unless it is largely flagged. By default the one that has
         most baselines.
@@ -118,8 +121,29 @@ class _Solver:
     def merge(*parts: Sums) -> Sums:
         return Sums(*(sum(arrays[1:], arrays[0]) for arrays in zip(*parts, strict=True)))
 
-    @np.errstate(over="ignore", invalid="ignore")
     def solve(self, measured: Sums) -> Raw:
+        """Faint channels are joined before they are smoothed, since noise biases a solution."""
+        raw, count, width = self._solved(measured), measured.size.shape[1], 1
+        if self.finisher.smoother is None:
+            return raw
+        best = raw.strength()
+        while (
+            width < count and (faint := (best < _BRIGHT**2) & measured.size.any(axis=(1, 2))).any()
+        ):
+            group = np.arange(count) // (width := 2 * width)
+            joined = self._solved(
+                Sums(*(np.add.reduceat(a, starts_of(group), -2) for a in measured))
+            )
+            better = faint & (joined.strength() > best)
+            best[better] = joined.strength()[better]
+            for whole, part in zip(raw, joined.shared(group), strict=True):
+                whole[better] = part[better]
+        for array in (raw.precision, raw.freedom, raw.converged):
+            array[(best < self.finisher.min_snr**2)[:, None, None] | (measured.size == 0)] = 0
+        return raw
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _solved(self, measured: Sums) -> Raw:
         pairs, count = self.samples.pairs, len(self.samples.names)
         found = solve_gains(measured, pairs, count, self.limits)
         found.precision[baseline_counts(measured, pairs, count) < _FEWEST_BASELINES] = 0

@@ -95,6 +95,19 @@ class Raw(NamedTuple):
         """Along time or along the band."""
         return cls(*(np.concatenate(arrays, axis) for arrays in zip(*parts, strict=True)))
 
+    def strength(self) -> np.ndarray:
+        """At each time, the median squared signal-to-noise ratio of the gains that were found."""
+        scatter = np.where(self.converged, self.misfit, np.inf)[..., None]
+        signal = self.precision * mean_square(self.gain) / scatter
+        return np.array([np.median(each[each > 0]) if each.any() else 0.0 for each in signal])
+
+    def shared(self, group: np.ndarray) -> Self:
+        """For channels that each have an even share in the solution of their ``group``."""
+        each, size = self.at(np.s_[:], group), np.bincount(group)[group, None]
+        return each._replace(
+            precision=each.precision / size[..., None], freedom=each.freedom / size
+        )
+
     def at(self, *index: Any) -> Self:
         """The same part of each array."""
         return type(self)(*(array[index] for array in self))
