@@ -60,7 +60,7 @@ class Points:
 
 @dataclass(frozen=True)
 class Pixels:
-    """A cube of one ``polarization``. ``values`` (channel, pixel) times ``scale`` and ``area`` are in Jy.
+    """One ``polarization`` of a cube. ``values`` times ``scale`` and ``area`` are in Jy.
 
     Past ``finest`` wavelengths it has no structure. If its pixels are even in direction cosines,
     ``field`` places them about ``axes``. An ``apparent`` cube has the primary beam in it.

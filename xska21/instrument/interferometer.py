@@ -1,7 +1,6 @@
 """An array that correlates its antennas: its layout, primary beam and sensitivity."""
 
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
@@ -12,13 +11,13 @@ from scipy.interpolate import CubicSpline
 
 from xska21.core.brightness import CMB_TEMPERATURE, galactic_temperature
 from xska21.core.errors import InputError
-from xska21.core.options import Model, Number, Whole, built, field_names, require_known
+from xska21.core.options import Model, Number, Whole, field_names, require_known
 from xska21.core.units import in_units
 from xska21.core.visibilities import POSITION, SITE
 from xska21.instrument.beam import Beam, require_band
 from xska21.instrument.layouts import Layout, layout
 from xska21.instrument.record import beam_coords
-from xska21.instrument.telescope import Dishes, Telescope
+from xska21.instrument.telescope import Dishes, Telescope, beam_option
 
 #: The built-in arrays.
 ARRAYS = ("ska-low-aa4", "ska-low-aastar", "hexagon")
@@ -28,10 +27,6 @@ _JANSKY = 1e-26
 _SKA_LOW = {50e6: 0.22, 69e6: 0.63, 100e6: 1.28, 150e6: 1.64, 200e6: 1.45, 300e6: 1.18}
 _KAROO = (21.4283, -30.7215, 1051.7)
 _APERTURE_EFFICIENCY, _RECEIVER_TEMPERATURE = 0.7, 100.0
-
-
-def _beam(value: Any, name: str) -> Beam:
-    return built(Beam, value, name) if isinstance(value, Beam | Mapping) else Beam(value)
 
 
 def _sefd(value: Any, name: str) -> Any:
@@ -56,7 +51,7 @@ class Interferometer(Model):
     """
 
     layout: Annotated[Layout, lambda value, _: layout(value)]
-    beam: Annotated[Beam, _beam] = Beam()
+    beam: Annotated[Beam, beam_option] = Beam()
     sefd: Annotated[Any | None, _sefd] = None
     name: Annotated[str, lambda value, _: str(value)] = "the array"
 

@@ -157,6 +157,7 @@ def _sum_points(observer: Observer, sky: Points, uvw: Array, tile: Tile) -> Arra
         brightness = beside(sky.brightness(frequency, which) * seen[:, :, None], uvw)
         view = places[run], beside(offsets, uvw), frequency, brightness
         if antennas is None:
+            assert observer.screen is None
             found[run] += measurement.baseline_visibilities(*view)
         else:
             assert observer.pairs is not None

@@ -63,7 +63,8 @@ def _groups(value: Any, name: str) -> tuple[Dishes, ...]:
     return tuple(built(Dishes, group, name) for group in groups)
 
 
-def _beam(value: Any, name: str) -> Beam:
+def beam_option(value: Any, name: str) -> Beam:
+    """A `Beam`, from one, its options or the name of a pattern."""
     return built(Beam, value, name) if isinstance(value, Beam | Mapping) else Beam(value)
 
 
@@ -90,7 +91,7 @@ class Telescope(Model):
     dishes: Annotated[tuple[Dishes, ...], _groups]
     latitude: Annotated[float, Number("deg", least=-90, most=90)]
     longitude: Annotated[float, Number("deg", least=-180, most=360)] = 0.0
-    beam: Annotated[Beam, _beam] = Beam()
+    beam: Annotated[Beam, beam_option] = Beam()
     spill: Kelvin = 3.0
     lowest_elevation: Annotated[float, Number("deg", least=0, most=89)] = 15.0
     name: Annotated[str, lambda value, _: str(value)] = "the telescope"

@@ -51,7 +51,7 @@ def grown_gains(array: Redundancy, weighted: np.ndarray, weight: np.ndarray) -> 
         one = weighted[as_first] * gains[second[as_first]]
         other = weighted[as_second] * gains[first[as_second]].conj()
         near, far = array.group[as_first], array.group[as_second]
-        total = np.vecdot(totals[near], one, axis=0) + np.vecdot(other, totals[far], axis=0)
+        total = np.vecdot(totals[near].T, one.T) + np.vecdot(other.T, totals[far].T)
         # Errors of amplitude would grow from each antenna to the next.
         np.divide(total, abs(total), out=gains[antenna], where=total != 0)
         totals[near] += one * gains[antenna].conj()
