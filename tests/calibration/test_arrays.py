@@ -152,6 +152,14 @@ def test_a_cube_of_each_feed_is_subtracted_from_it(rng):
         raw.ska.subtract(feeds.isel(polarization=[0]))
 
 
+def test_far_clusters_that_fit_badly_take_no_solution_from_the_core():
+    options = {"max_baseline": 120, "n_times": 1, "hours": 1000, "frequency": FREQUENCY[:8]}
+    raw = xs.simulate.visibilities(gains=True, n_sources=400, signal=None, seed=2, **options)
+    found = raw.compute().ska.calibrate(sky=xs.simulate.true_sources(raw).isel(source=slice(200)))
+    assert found.converged.all()
+    assert found.FLAG.mean() < 0.05
+
+
 def test_separate_parts_of_an_array_are_each_solved_or_flagged():
     places = np.vstack([HEXAGON.positions, HEXAGON.positions[:4] + np.array([900, 0, 0])])
     array = xs.instrument.layout(places, site=HEXAGON.site, diameter=14)

@@ -18,6 +18,9 @@ _NEAR = 0.1
 _ROUNDING = 1e-12
 # In standard deviations, for all the gains together.
 _NEGLIGIBLE = 1e-3
+# A few loosely joined antennas can drift for thousands of steps. At the last, they alone fail if
+# those with most of the weight each move by under so many standard deviations.
+_MOST, _STEADY = 0.9, 1e-2
 
 
 class Proposal(NamedTuple):
@@ -62,15 +65,16 @@ def minimise(
     history, busy = _History(gains, proposal), np.ones(len(gains), bool)
     for iteration in range(1, most + 1):
         power, moves = _power(gains).mean(axis=1), _power(proposal.change)
-        misfit, each = (
-            proposal.misfit + squares[places],
-            moves.reshape(*proposal.precision.shape, -1),
-        )
-        gained = np.einsum("pak,pa->p", each, proposal.precision)
+        misfit, precision = proposal.misfit + squares[places], proposal.precision
+        each = moves.reshape(*precision.shape, -1)
+        gained = np.einsum("pak,pa->pa", each, precision) * sizes[places, None]
         settled = moves.max(axis=1) <= tolerance**2 * power
-        settled |= gained * sizes[places] < _NEGLIGIBLE**2 * misfit
+        settled |= gained.sum(axis=1) < _NEGLIGIBLE**2 * misfit
+        if iteration == most:
+            steady = precision * (settled[:, None] | (gained < _STEADY**2 * misfit[:, None]))
+            settled, precision = steady.sum(axis=1) >= _MOST * precision.sum(axis=1), steady
         done = busy & (settled | ~np.isfinite(misfit) | (iteration == most))
-        for whole, part in zip(found, (gains, proposal.precision, misfit, settled), strict=True):
+        for whole, part in zip(found, (gains, precision, misfit, settled), strict=True):
             whole[places[done]] = part[done]
         if not (busy := busy & ~done).any():
             break

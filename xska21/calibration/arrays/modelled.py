@@ -94,12 +94,12 @@ def model_sums(
     if not (known := np.isfinite(model)).all():
         model, weight = np.where(known, model, 0), weight * known
     if samples.side == 1:
-        return products(values[:, None, None], model[:, None, None], weight)
+        return products(values[:, None, None], model[:, None, None], weight, samples.island_rows)
     with np.errstate(divide="ignore"):
         weight = 1 / (1 / weight).mean(axis=-1, keepdims=True)
     shape = len(values), 2, 2, *weight.shape[1:]
     values, model = (np.moveaxis(array, -1, 1).reshape(shape) for array in (values, model))
-    return products(values, model, weight)
+    return products(values, model, weight, samples.island_rows)
 
 
 @dataclass(frozen=True)
@@ -123,14 +123,14 @@ class _Solver:
 
     def solve(self, measured: Sums) -> Raw:
         """Faint channels are joined before they are smoothed, since noise biases a solution."""
-        raw, count, width = self._solved(measured), measured.size.shape[1], 1
+        raw, seen, width = self._solved(measured), measured.size.any(axis=0), 1
         if self.finisher.smoother is None:
             return raw
         best = raw.strength()
         while (
-            width < count and (faint := (best < _BRIGHT**2) & measured.size.any(axis=(1, 2))).any()
+            width < seen.shape[1] and (faint := (best < _BRIGHT**2) & seen.any(axis=(1, 2))).any()
         ):
-            group = np.arange(count) // (width := 2 * width)
+            group = np.arange(seen.shape[1]) // (width := 2 * width)
             joined = self._solved(
                 Sums(*(np.add.reduceat(a, starts_of(group), -2) for a in measured))
             )
@@ -139,15 +139,16 @@ class _Solver:
             for whole, part in zip(raw, joined.shared(group), strict=True):
                 whole[better] = part[better]
         for array in (raw.precision, raw.freedom, raw.converged):
-            array[(best < self.finisher.min_snr**2)[:, None, None] | (measured.size == 0)] = 0
+            array[(best < self.finisher.min_snr**2)[:, None, None] | ~seen] = 0
         return raw
 
     @np.errstate(over="ignore", invalid="ignore")
     def _solved(self, measured: Sums) -> Raw:
         pairs, count = self.samples.pairs, len(self.samples.names)
-        found = solve_gains(measured, pairs, count, self.limits)
+        found = solve_gains(measured, pairs, self.samples.island_rows, count, self.limits)
         found.precision[baseline_counts(measured, pairs, count) < _FEWEST_BASELINES] = 0
-        return Raw.of(found, measured.data, measured.size, np.full(measured.size.shape, -0.5))
+        data, size = measured.data.sum(axis=0), measured.size.sum(axis=0)
+        return Raw.of(found, data, size, np.full(size.shape, -0.5))
 
     def finish(self, intervals: np.ndarray, *solved: Raw) -> list[np.ndarray]:
         raw, tables = Raw.joined(solved, axis=1), []

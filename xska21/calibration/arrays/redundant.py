@@ -121,7 +121,8 @@ class _Solver:
         shape, model = values.shape[1:], None
         if given:
             sums = model_sums(self.samples, values, weight, tile, *given)
-            model = solve_gains(sums, self.samples.pairs, array.count, self.limits)
+            pairs, islands = self.samples.pairs, self.samples.island_rows
+            model = solve_gains(sums, pairs, islands, array.count, self.limits)
         values, weight = (a.reshape(len(a), -1) for a in (values, weight))
         np.conjugate(values, out=values, where=array.flipped[:, None])
         members = np.add.reduceat(weight > 0, array.edges[:-1], dtype=np.int32)

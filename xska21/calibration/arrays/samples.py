@@ -1,6 +1,7 @@
 """Which visibilities a solver uses, and how it weighs them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -86,6 +87,12 @@ class Samples:
         power = np.where(good, power, np.where(usual > 0, usual, 1))
         left, right = ([0, 0, 3, 3], [0, 3, 0, 3]) if self.side > 1 else [slice(None)] * 2
         return self.exposure / (power[..., left][self.pairs[0]] * power[..., right][self.pairs[1]])
+
+    @cached_property
+    def island_rows(self) -> list[np.ndarray]:
+        """The baselines of each part of the array that none joins to another, largest first."""
+        label = _components(self.pairs, len(self.names))[self.pairs[0]]
+        return sorted((np.flatnonzero(label == n) for n in np.unique(label)), key=len, reverse=True)
 
     def islands(self, every: np.ndarray, preferred: str | None) -> list[np.ndarray]:
         """The antennas that ``pairs`` join, the best joined first.

@@ -55,7 +55,7 @@ class Solving(Model):
     max_baseline: Annotated[float | None, Number("m", above=0)] = None
     min_snr: Size = 3.0
     tolerance: Annotated[float, Number(above=0, most=0.1)] = 1e-7
-    max_iterations: Annotated[int, Whole(1)] = 500
+    max_iterations: Annotated[int, Whole(1)] = 2000
 
 
 class Raw(NamedTuple):

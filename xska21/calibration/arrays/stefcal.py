@@ -21,7 +21,7 @@ class Sums(NamedTuple):
     """With matrices V and M of side n, and (i, k) as one index of n² values.
 
     ``cross`` is Σ w Vᵢⱼ M*ₖₗ as (row, ik, jl, ...), and ``model`` is Σ w Mₖₗ M*ₘₙ as
-    (row, km, ln, ...). ``data`` is Σ w |V|² over all rows, and ``size`` how many values that has.
+    (row, km, ln, ...). ``data`` is Σ w |V|² as (island, ...), and ``size`` how many values that has.
     """
 
     cross: np.ndarray
@@ -30,8 +30,13 @@ class Sums(NamedTuple):
     size: np.ndarray
 
 
-def products(values: np.ndarray, model: np.ndarray, weight: np.ndarray) -> Sums:
-    """The `Sums` of single samples: values and model (row, n, n, ...), and weights (row, ...)."""
+def products(
+    values: np.ndarray, model: np.ndarray, weight: np.ndarray, islands: list[np.ndarray]
+) -> Sums:
+    """The `Sums` of single samples: values and model (row, n, n, ...), and weights (row, ...).
+
+    ``islands`` lists the rows of each part of the array that no baseline joins to another.
+    """
     rows, side, _, *rest = values.shape
     weighted = model.conj() * weight[:, None, None]
 
@@ -39,13 +44,37 @@ def products(values: np.ndarray, model: np.ndarray, weight: np.ndarray) -> Sums:
         product = left[:, :, None, :, None] * weighted[:, None, :, None, :]
         return product.reshape(rows, side**2, side**2, *rest)
 
-    power = np.einsum("rij...,r...->...", values.real**2 + values.imag**2, weight)
+    def totals(island: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        own, shares = (array[island] if islands[1:] else array for array in (values, weight))
+        power = np.einsum("rij...,r...->...", own.real**2 + own.imag**2, shares)
+        return power, side**2 * np.count_nonzero(shares, axis=0)
+
     squares = outer(model).real if side == 1 else outer(model)
-    return Sums(outer(values), squares, power, side**2 * np.count_nonzero(weight, axis=0))
+    return Sums(outer(values), squares, *map(np.array, zip(*map(totals, islands), strict=True)))
 
 
-def solve_gains(sums: Sums, pairs: np.ndarray, count: int, limits: tuple[float, int]) -> Minimum:
-    """For ``count`` antennas; the problems are flattened."""
+def solve_gains(
+    sums: Sums, pairs: np.ndarray, islands: list[np.ndarray], count: int, limits: tuple[float, int]
+) -> Minimum:
+    """For ``count`` antennas; the problems are flattened.
+
+    Each island is iterated alone, so a small one that fails takes no other with it. A problem
+    has converged if the first island has.
+    """
+    problems, entries = sums.data[0].size, sums.cross.shape[1]
+    gains, precision = np.ones((problems, count, entries), complex), np.zeros((problems, count))
+    found = []
+    for rows, data, size in zip(islands, sums.data, sums.size, strict=True):
+        antennas, own = np.unique(pairs[:, rows], return_inverse=True)
+        part = Sums(*(array[rows] if islands[1:] else array for array in sums[:2]), data, size)
+        found.append(one := _solve_island(part, own.reshape(2, -1), len(antennas), limits))
+        gains[:, antennas] = one.gains.reshape(problems, -1, entries)
+        precision[:, antennas] = one.precision * one.converged[:, None]
+    misfit = found[0].misfit + sum(np.where(one.converged, one.misfit, 0) for one in found[1:])
+    return Minimum(gains.reshape(problems, -1), precision, misfit, found[0].converged)
+
+
+def _solve_island(sums: Sums, pairs: np.ndarray, count: int, limits: tuple[float, int]) -> Minimum:
     cross, model = (np.ascontiguousarray(a).reshape(*a.shape[:3], -1) for a in sums[:2])
     side, data = round(cross.shape[1] ** 0.5), sums.data.ravel()
     total = model[:, :: side + 1, :: side + 1].real.sum(axis=(0, 1, 2))
