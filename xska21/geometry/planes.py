@@ -10,23 +10,21 @@ from functools import partial
 from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
-import dask.base
 import numpy as np
 import xarray as xr
+from dask.base import is_dask_collection
 from scipy.constants import speed_of_light
 
 from xska21.core.backend import to_host
 from xska21.core.block import Block
-from xska21.core.graph import Solution, solve
-from xska21.core.threads import shares, thread_count
+from xska21.core.graph import Solution, after, later, solve
+from xska21.core.threads import shares
 from xska21.core.visibilities import with_uvw
 from xska21.core.waterfalls import Tile, Tiling, reduce_tiles
 
 # Each call of the gridder costs transforms of the whole plane, so it should have many samples.
 _SAMPLES_PER_PIXEL, _FEWEST_SAMPLES, _MOST_SAMPLES = 8, 2**17, 2**23
 _SLABS, _SLAB_SAMPLES = 16, 2**17
-# A chunk on the border of two windows is made twice, and each window copies part of the graph.
-_FEWEST_CHUNKS, _CHUNKS_PER_THREAD, _MOST_WINDOWS = 4, 2, 64
 _UNTURNED = 1e-12
 
 #: Arrays with the axes (split, plane, ...).
@@ -70,19 +68,17 @@ class Planes:
         also = ["UVW"]
         if np.abs(self.turns - np.eye(3)).max() > _UNTURNED:
             ds, also = ds.assign(turn=(("time", "new", "old"), self.turns)), [*also, "turn"]
+        if not any(map(is_dask_collection, solutions)):
+            # Even with nothing to wait for, this makes dask read the variables of a place together.
+            ds = after(ds, later(int))
         tiling, slabs = self._tiling(ds)
         splits = int(ds.split_number.max()) + 1
         each = partial(_slab, replace(self, turns=np.eye(3)), slabs, splits, kernel)
+        parts = reduce_tiles(ds, tiling, each, *solutions, labels=["split_number"], also=also)
+        # All slabs advance together: one that ran ahead would hold the chunks that others need.
         total = None
-        for runs in _windows(ds, tiling.times):
-            start, stop = runs[0].start, runs[-1].stop
-            times = [slice(run.start - start, run.stop - start) for run in runs]
-            window = ds.isel(time=slice(start, stop)), replace(tiling, times=times, seen=times)
-            waits = (solve(bool, total), *solutions)
-            parts = reduce_tiles(*window, each, *waits, labels=["split_number"], also=also)
-            # All slabs advance together: one that ran ahead would hold chunks that others need.
-            for run in product(range(len(times)), range(len(tiling.rows))):
-                total = solve(_added, total, *(parts.pop((*run, n)) for n in range(len(slabs))))
+        for run in product(range(len(tiling.times)), range(len(tiling.rows))):
+            total = solve(_added, total, *(parts.pop((*run, n)) for n in range(len(slabs))))
         return total
 
     def _tiling(self, ds: xr.Dataset) -> tuple[Tiling, list[slice]]:
@@ -95,24 +91,6 @@ class Planes:
         slabs = shares(len(self.channels), min(_SLABS, 1 + work // _SLAB_SAMPLES))
         runs = [slice(self.channels[s.start].start, self.channels[s.stop - 1].stop) for s in slabs]
         return replace(tiling, channels=runs), slabs
-
-
-def _windows(ds: xr.Dataset, runs: list[slice]) -> list[list[slice]]:
-    """The runs of time in groups, each of which waits for the last.
-
-    Left to itself, dask may make one input for all times before it starts on another.
-    """
-    chunks = ds.VISIBILITY.chunksizes.get("time")
-    if chunks is None:
-        return [runs]
-    count = len(chunks) // max(_FEWEST_CHUNKS, _CHUNKS_PER_THREAD * _threads())
-    return [runs[share] for share in shares(len(runs), int(np.clip(count, 1, _MOST_WINDOWS)))]
-
-
-def _threads() -> int:
-    scheduler = dask.base.get_scheduler()
-    client = getattr(scheduler, "__self__", None)
-    return sum(client.nthreads().values()) if hasattr(client, "nthreads") else thread_count()
 
 
 def _added(total: Sums | None, *slabs: Sums) -> Sums:
@@ -129,7 +107,6 @@ def _slab(
     kernel: Callable[..., Any],
     block: Block,
     tile: Tile,
-    _: bool,
     *solutions: Any,
 ) -> Sums:
     numbers = range(len(planes.channels))[slabs[tile.index[2]]]
