@@ -179,11 +179,9 @@ class BesideWSClean:
         theirs = wsclean(path, method, "-weight", "briggs", "0", *stops, *self.flags[method])
         options = self.grid | {"robust": 0}
         with threads(1):
-            xs.open(f"{path}.uvh5").isel(frequency=[0]).ska.deconvolve(
-                max_iterations=9, **options
-            ).compute()
+            xs.open(path).isel(frequency=[0]).ska.deconvolve(max_iterations=9, **options).compute()
             start = time.process_time()
-            cube = xs.open(f"{path}.uvh5").ska.deconvolve(method, **options).compute().squeeze()
+            cube = xs.open(path).ska.deconvolve(method, **options).compute().squeeze()
             ours = time.process_time() - start
         assert cube.converged.all()
         residual = cube.RESIDUAL.values[..., 1:].std() / planes_of(method, "residual").std()
@@ -194,7 +192,7 @@ class BesideWSClean:
         for name, options in {"natural": {}, "uniform": {}, "briggs": {"robust": 0}}.items():
             plain = "-no-small-inversion", "-padding", "1"
             wsclean("points.ms", name, *plain, "-weight", name, *map(str, options.values()))
-            cube = xs.open("points.ms.uvh5").ska.make_map(weighting=name, **options, **self.grid)
+            cube = xs.open("points.ms").ska.make_map(weighting=name, **options, **self.grid)
             theirs = planes_of(name, "dirty")
             difference = (cube.SKY.squeeze().values[..., 1:] - theirs) / theirs.max()
             found[name] = worst_percent(difference), worst_percent(difference.flat[theirs.argmax()])
@@ -215,6 +213,11 @@ class BesideWSClean:
     @unit("%, at the brightest source")
     def track_flux_difference(self, found, weighting):
         return found[weighting][1]
+
+    @unit("of the thermal noise")
+    def track_residual_by_psf_alone(self, found):
+        cube = xs.open("extended.ms").ska.make_map(robust=0, **self.grid).ska.deconvolve().compute()
+        return float(cube.RESIDUAL.std() / cube.noise_rms.mean())
 
     track_speed.params = track_residual.params = [*flags]
     track_dirty_difference.params = track_flux_difference.params = ["natural", "uniform", "briggs"]
