@@ -216,7 +216,9 @@ class BesideWSClean:
 
     @unit("of the thermal noise")
     def track_residual_by_psf_alone(self, found):
-        cube = xs.open("extended.ms").ska.make_map(robust=0, **self.grid).ska.deconvolve().compute()
+        ds = xs.open("extended.ms").compute()
+        ds.WEIGHT.attrs["units"] = "Jy-2"
+        cube = ds.ska.make_map(robust=0, **self.grid).ska.deconvolve()
         return float(cube.RESIDUAL.std() / cube.noise_rms.mean())
 
     track_speed.params = track_residual.params = [*flags]
@@ -249,7 +251,7 @@ class Truth:
 
 
 class Cleaning:
-    """Forty sources, 10⁵ times the noise, with an rms of 3° or down to the horizon; 8% is flagged."""
+    """Forty sources, 10⁵ times the noise, near the centre or down to the horizon; 8% is flagged."""
 
     params = (["wedge", "gpr"], [0.05, 0.3])
     param_names = ("method", "spread")

@@ -116,8 +116,8 @@ class Pursuit:
         The limit is ``deep`` where there are components already, and ``shallow`` elsewhere.
         """
         # Peaks hardly ever rise, so a scale that was under the best last time need not be seen.
-        hopes = np.where(self._highest > shallow, self._highest, self._highest_open)
-        hopes, best, spectra = hopes * _BIAS ** np.arange(len(hopes)), 0.0, None
+        last = np.where(self._highest > shallow, self._highest, self._highest_open)
+        hopes, best, spectra = np.multiply(last, _BIAS ** np.arange(len(last))), 0.0, None
         for number in np.argsort(-hopes, kind="stable"):
             if best > hopes[number]:
                 break
