@@ -1,4 +1,4 @@
-"""From raw scans to a spectrum: against the truth, and as the scan grows."""
+"""From raw data to a spectrum: against the truth, and as the scan grows."""
 
 import subprocess
 import sys
@@ -41,6 +41,42 @@ class Spectrum:
     def track_rms_pull(self, found, n_modes):
         power, error, own = found[n_modes]
         return float(np.nanmean(((power - own) / error) ** 2) ** 0.5)
+
+
+class SkaLow:
+    """The EoR window of the notebook, over 16 seeds; and with neither sources nor gain errors."""
+
+    params = ([True, False], range(4))
+    param_names = ("faults", "bin")
+    timeout = 3600
+    PLAN = {"max_baseline": 300, "n_times": 8, "interval": 30, "hours": 1000}
+    WINDOW = {"wedge": True, "taper": "blackmanharris", "bins": np.geomspace(0.25, 1.2, 5)}
+
+    def over_truth(self, faults, seed):
+        vis = xs.simulate.visibilities(n_sources=400 * faults, gains=faults, seed=seed, **self.PLAN)
+        vis = vis.compute()
+        if faults:
+            model = xs.simulate.true_sources(vis).isel(source=slice(200))
+            vis = vis.ska.calibrate(sky=model).ska.subtract(model)
+        cube = vis.ska.stokes("I").squeeze("polarization").ska.make_map(splits="time")
+        found = (cube.ska.clean() if faults else cube).ska.pspec(cross="split", **self.WINDOW)
+        true = np.interp(found.k, vis.signal_k, vis.signal_power) * found.beam_window
+        return found.power / true, found.error / true
+
+    def setup_cache(self):
+        return {
+            faults: np.stack([self.over_truth(faults, seed) for seed in range(20, 36)], axis=-1)
+            for faults in self.params[0]
+        }
+
+    @unit("ratio")
+    def track_mean_over_truth(self, found, faults, number):
+        return float(found[faults][0, number].mean())
+
+    @unit("errors")
+    def track_rms_pull(self, found, faults, number):
+        power, error = found[faults][:, number]
+        return float(np.mean(((power - 1) / error) ** 2) ** 0.5)
 
 
 class Memory:

@@ -99,7 +99,7 @@ def test_a_drift_scan_is_phased_to_one_place():
         site = EarthLocation(arrays.LONGITUDE, arrays.LATITUDE, 365.0)
         seen = star.transform_to(AltAz(obstime=Time(time, format="unix"), location=site))
     north, east, up = seen.cartesian.xyz.value
-    path = np.stack([east, north, up - 1], axis=-1) @ vectors.T
+    path = np.stack([east, north, up], axis=-1) @ vectors.T
     ds.VISIBILITY.values = 2 * np.exp(2j * np.pi * path[..., None] * ds.frequency.values / LIGHT)
     flux, place = brightest(ds.ska.make_map(**GRID))
     assert flux == pytest.approx(2, rel=1e-3)

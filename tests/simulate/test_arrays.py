@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import dask
 import numpy as np
 import pytest
@@ -104,3 +106,14 @@ def test_a_layout_must_say_where_it_is():
         xs.simulate.visibilities(np.array([[0, 0], [0, 20]]))
     with pytest.raises(xs.InputError, match="50 to 300 MHz"):
         xs.simulate.visibilities("ska-low-aa4", frequency=[400e6, 401e6])
+
+
+def test_a_drift_scan_on_uneven_ground_keeps_the_delay_of_each_height(rng):
+    array = xs.instrument.hexagon(2)
+    array = replace(array, positions=array.positions + rng.normal(size=(7, 3)))
+    options = {"drift": True, "noise": False, "n_times": 1, "frequency": FREQUENCY}
+    zenith = xs.sky.point_sources(ra=0.0, dec=array.site[1], flux=1.0, spectral_index=0.0)
+    ds = xs.simulate.visibilities(array, sky=zenith, **options).isel(time=0, polarization=0)
+    wanted = 2 * np.pi * ds.UVW.sel(uvw_label="w") * ds.frequency / 299792458
+    # The zenith has precessed from the source by a few minutes of arc.
+    assert np.abs(np.angle(ds.VISIBILITY * np.exp(-1j * wanted))).max() < 0.4

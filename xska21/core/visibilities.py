@@ -1,7 +1,8 @@
 """The antennas, site and phase centre of visibilities, which all live in coordinates.
 
 A source in the direction (l, m, n) from the phase centre, with l to the east, gives
-V = S exp(+2πi (u l + v m + w (n − 1)) / λ) with the ``UVW`` that the data hold.
+V = S exp(+2πi (u l + v m + w (n − 1)) / λ) with the ``UVW`` that the data hold. A drift scan
+is not phased at all: its ``UVW`` are east, north and up, and it has n in place of n − 1.
 """
 
 import math
@@ -23,7 +24,7 @@ PAIR = ("baseline_antenna1_name", "baseline_antenna2_name")
 POSITION = ("antenna_east", "antenna_north", "antenna_up")
 #: Geodetic degrees, degrees and metres.
 SITE = ("site_longitude", "site_latitude", "site_height")
-#: ICRS degrees: scalars, or along ``time``. A drift scan, phased to the zenith, has none.
+#: ICRS degrees: scalars, or along ``time``. A drift scan has none.
 PHASE_CENTRE = ("phase_ra", "phase_dec")
 
 _TIMES_FOR_SIGN = 5
@@ -68,9 +69,14 @@ def site_of(ds: xr.Dataset) -> tuple[float, ...]:
     return tuple(float(ds[key]) for key in SITE)
 
 
+def tracks(ds: xr.Dataset) -> bool:
+    """Whether the data are phased to a centre, and so are no drift scan."""
+    return set(PHASE_CENTRE) <= ds.variables.keys()
+
+
 def phase_centre(ds: xr.Dataset) -> tuple[float, float] | None:
     """The one phase centre in ICRS degrees, or None for a drift scan."""
-    if not set(PHASE_CENTRE) <= ds.variables.keys():
+    if not tracks(ds):
         return None
     ra, dec = (np.unique(ds[key].values) for key in PHASE_CENTRE)
     if len(ra) > 1 or len(dec) > 1:
@@ -119,7 +125,7 @@ def spread_times(ds: xr.Dataset, count: int) -> np.ndarray:
 
 def rough_axes(ds: xr.Dataset) -> np.ndarray:
     """(time, 3, 3) from east, north and up to u, v and w, without precession."""
-    if not set(PHASE_CENTRE) <= ds.variables.keys():
+    if not tracks(ds):
         return np.broadcast_to(np.eye(3), (ds.sizes["time"], 3, 3))
     longitude, latitude, _ = site_of(ds)
     zenith = local_axes(sidereal_time(seconds_of(ds), longitude), latitude)

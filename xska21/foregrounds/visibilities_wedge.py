@@ -10,7 +10,7 @@ from scipy.constants import speed_of_light
 
 from xska21.core.backend import Array, beside, namespace, to_host
 from xska21.core.threads import shares
-from xska21.core.visibilities import PHASE_CENTRE
+from xska21.core.visibilities import tracks
 from xska21.core.waterfalls import Tile
 from xska21.geometry.line import LineOfSight, channel_spacing
 from xska21.instrument.wedge import WedgeEdge
@@ -32,10 +32,10 @@ class Reach:
     @classmethod
     def of(cls, ds: xr.Dataset, edge: WedgeEdge) -> Self:
         """For ascending visibilities. In a drift scan, w is next to nothing."""
-        angle, tracks = math.radians(edge.angle), set(PHASE_CENTRE) <= ds.variables.keys()
+        angle = math.radians(edge.angle)
         return cls(
             math.sin(angle) / speed_of_light,
-            tracks * (1 - math.cos(angle)) / speed_of_light,
+            tracks(ds) * (1 - math.cos(angle)) / speed_of_light,
             edge.buffer_delay(LineOfSight.of(ds)).max() if edge.buffer else 0.0,
             0.5 / channel_spacing(ds.frequency.values).min(),
         )

@@ -19,7 +19,7 @@ from xska21.core.backend import to_host
 from xska21.core.block import Block
 from xska21.core.graph import Solution, after, later, solve
 from xska21.core.threads import shares
-from xska21.core.visibilities import with_uvw
+from xska21.core.visibilities import tracks, with_uvw
 from xska21.core.waterfalls import Tile, Tiling, reduce_tiles
 
 # Each call of the gridder costs transforms of the whole plane, so it should have many samples.
@@ -53,6 +53,8 @@ class Planes:
     #: The least and the most projected length, in wavelengths; and the most in metres.
     wavelengths: tuple[float, float] = (0.0, np.inf)
     longest: float = np.inf
+    #: Whether the delay w / c has been taken out of the data.
+    phased: bool = True
 
     def means(self, values: np.ndarray) -> np.ndarray:
         """For each plane, the mean of what is given for each channel."""
@@ -66,14 +68,16 @@ class Planes:
         ds = with_uvw(ds)
         ds = ds if "split_number" in ds.coords else ds.assign_coords(split_number=0)
         also = ["UVW"]
-        if np.abs(self.turns - np.eye(3)).max() > _UNTURNED:
+        if not tracks(ds) or np.abs(self.turns - np.eye(3)).max() > _UNTURNED:
             ds, also = ds.assign(turn=(("time", "new", "old"), self.turns)), [*also, "turn"]
         if not any(map(is_dask_collection, solutions)):
             # Even with nothing to wait for, this makes dask read the variables of a place together.
             ds = after(ds, later(int))
         tiling, slabs = self._tiling(ds)
         splits = int(ds.split_number.max()) + 1
-        each = partial(_slab, replace(self, turns=np.eye(3)), slabs, splits, kernel)
+        each = partial(
+            _slab, replace(self, turns=np.eye(3), phased=tracks(ds)), slabs, splits, kernel
+        )
         parts = reduce_tiles(ds, tiling, each, *solutions, labels=["split_number"], also=also)
         # All slabs advance together: one that ran ahead would hold the chunks that others need.
         total = None
@@ -125,7 +129,7 @@ def _samples(
     shift = None
     if "turn" in tile.arrays:
         held, uvw = uvw, uvw @ to_host(tile.arrays["turn"])[:, 0, 0].mT
-        shift = (held[..., 2] - uvw[..., 2]) / speed_of_light
+        shift = (planes.phased * held[..., 2] - uvw[..., 2]) / speed_of_light
     length = np.hypot(uvw[..., 0], uvw[..., 1])
     # Neither an autocorrelation nor a missing row, whose UVW is NaN, passes this.
     used = (length > 0) & (length <= planes.longest) & np.isfinite(uvw[..., 2])

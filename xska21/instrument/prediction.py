@@ -111,6 +111,9 @@ class Predictor:
             found, rows = beside(found, uvw), beside(rows, uvw)
             found = found * rows[0] if len(rows) == 1 else found @ rows
             total = found if total is None else xp.add(total, found, out=total)
+        if not self.observer.aim.tracks:
+            frequency = beside(self.observer.frequency[tile.channels, None], uvw)
+            total *= measurement.delay_gain(uvw[..., 2, None, None] / SPEED_OF_LIGHT, frequency)
         if self.observer.pairs is not None:
             make_powers_real(total, self.observer.pairs[:, tile.rows], polarizations)
         return total

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from xska21.core.celestial import UNIX_EPOCH_JD, local_axes
 from xska21.core.timing import seconds_of
-from xska21.core.visibilities import PHASE_CENTRE, SITE, site_of
+from xska21.core.visibilities import PHASE_CENTRE, SITE, site_of, tracks
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Aim:
     def of(cls, ds: xr.Dataset) -> Self:
         """That of some visibilities."""
         seconds = seconds_of(ds)
-        if not set(PHASE_CENTRE) <= ds.variables.keys():
+        if not tracks(ds):
             ground = ground_axes(seconds, site_of(ds))
             return cls(ground, ground, tracks=False)
         angles = (ds[key].variable.set_dims({"time": len(seconds)}).values for key in PHASE_CENTRE)

@@ -9,7 +9,14 @@ from xska21.core.cosmology import DEFAULT
 from xska21.core.model import CUBES, NOUNS, kind_of, pixel_dims
 from xska21.core.timing import seconds_of
 from xska21.core.units import REST_FREQUENCY
-from xska21.core.visibilities import PAIR, PHASE_CENTRE, POSITION, baseline_vectors, pairs_of
+from xska21.core.visibilities import (
+    PAIR,
+    PHASE_CENTRE,
+    POSITION,
+    baseline_vectors,
+    pairs_of,
+    tracks,
+)
 from xska21.geometry.grid import grid_of
 from xska21.geometry.sphere import HealpixGrid
 from xska21.pipeline.tables import score_table
@@ -80,8 +87,8 @@ def _array(ds: xr.Dataset) -> dict[str, str]:
             f"{len(pairs_of(ds).names)} antennas, baselines up to {lengths.max():.5g} m, "
             f"{np.count_nonzero(lengths == 0)} autocorrelations"
         )
-    if not set(PHASE_CENTRE) <= ds.variables.keys():
-        return facts | {"Phase centre": "the zenith, in a drift scan"}
+    if not tracks(ds):
+        return facts | {"Phase centre": "none, in a drift scan"}
     (ra, dec), *others = np.unique(np.column_stack([ds[k].values for k in PHASE_CENTRE]), axis=0)
     more = f", and {len(others)} more" if others else ""
     return facts | {"Phase centre": f"RA {ra:.4f}°, Dec {dec:.4f}°{more}"}

@@ -21,7 +21,7 @@ class Sums(NamedTuple):
     """With matrices V and M of side n, and (i, k) as one index of n² values.
 
     ``cross`` is Σ w Vᵢⱼ M*ₖₗ as (row, ik, jl, ...), and ``model`` is Σ w Mₖₗ M*ₘₙ as
-    (row, km, ln, ...). ``data`` is Σ w |V|² as (island, ...), and ``size`` how many values that has.
+    (row, km, ln, ...). ``data`` is Σ w |V|² as (island, ...), and ``size`` counts its terms.
     """
 
     cross: np.ndarray

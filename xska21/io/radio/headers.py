@@ -71,14 +71,13 @@ def places_of(numbers: np.ndarray, array: xr.Dataset) -> np.ndarray:
 
 
 def centres_of(data: Any) -> np.ndarray:
-    """(row, 2) ICRS degrees of a UVData's phase centres; NaN for the zenith."""
+    """(row, 2) ICRS degrees of a UVData's phase centres; NaN where it is not phased."""
     centres = np.full((data.Nblts, 2), np.nan)
     for number, entry in data.phase_center_catalog.items():
         rows = data.phase_center_id_array == number
-        fixed = entry["cat_type"] in ("unprojected", "driftscan")
         if entry["cat_type"] == "sidereal":
             centres[rows] = _sidereal(entry)
-        elif rows.any() and not (fixed and np.isclose(entry["cat_lat"], np.pi / 2)):
+        elif rows.any() and entry["cat_type"] != "unprojected":
             centres[rows] = _moving(data, rows)
     return centres
 

@@ -18,7 +18,15 @@ from xska21.core.model import checked, extra_dims, good_values
 from xska21.core.msv4 import only_dataset, with_labels
 from xska21.core.timing import sampling_interval, seconds_of
 from xska21.core.units import parse_unit
-from xska21.core.visibilities import PAIR, PHASE_CENTRE, POSITION, site_of, uvw_sign, with_uvw
+from xska21.core.visibilities import (
+    PAIR,
+    PHASE_CENTRE,
+    POSITION,
+    site_of,
+    tracks,
+    uvw_sign,
+    with_uvw,
+)
 from xska21.io.formats import VERSION, format_of
 from xska21.io.radio.extra import blaming, pyuvdata
 from xska21.io.radio.headers import UNITS, WEIGHT_UNIT, codes_from, julian_date
@@ -131,7 +139,7 @@ def _header(module: Any, ds: xr.Dataset, present: np.ndarray) -> Any:
 
 
 def _centres(ds: xr.Dataset, time: np.ndarray) -> dict[str, Any]:
-    if not set(PHASE_CENTRE) <= ds.variables.keys():
+    if not tracks(ds):
         return {}
     angles = [np.broadcast_to(ds[key].values, ds.sizes["time"]) for key in PHASE_CENTRE]
     centres, index = np.unique(np.radians(angles).T, axis=0, return_inverse=True)
