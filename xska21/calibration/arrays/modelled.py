@@ -123,7 +123,7 @@ class _Solver:
 
     def solve(self, measured: Sums) -> Raw:
         """Faint channels are joined before they are smoothed, since noise biases a solution."""
-        raw, seen, width = self._solved(measured), measured.size.any(axis=0), 1
+        raw, seen, width = self._solved(measured), measured.size.sum(axis=0) > 0, 1
         if self.finisher.smoother is None:
             return raw
         best = raw.strength()

@@ -66,7 +66,8 @@ def solve_gains(
     found = []
     for rows, data, size in zip(islands, sums.data, sums.size, strict=True):
         antennas, own = np.unique(pairs[:, rows], return_inverse=True)
-        part = Sums(*(array[rows] if islands[1:] else array for array in sums[:2]), data, size)
+        cross, model = (array[rows] if islands[1:] else array for array in sums[:2])
+        part = Sums(cross, model, data, size)
         found.append(one := _solve_island(part, own.reshape(2, -1), len(antennas), limits))
         gains[:, antennas] = one.gains.reshape(problems, -1, entries)
         precision[:, antennas] = one.precision * one.converged[:, None]
