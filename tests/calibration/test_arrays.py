@@ -221,11 +221,21 @@ def test_gains_that_do_not_match_are_refused(change, message):
         raw.ska.calibrate(gains=raw.true_gain.isel(change))
 
 
+def test_data_whose_gains_were_dropped_are_calibrated_again():
+    raw = observed(gains=True).drop_vars("true_gain")
+    once = raw.ska.calibrate(sky=SKY).drop_vars("gain")
+    np.testing.assert_allclose(abs(once.ska.calibrate(sky=SKY).gain), 1, atol=0.01)
+
+
 def test_it_says_what_it_needs():
     raw = observed(xs.instrument.layout("ska-low-aa4").within(100), autos=True)
     autos = (raw.baseline_antenna1_name == raw.baseline_antenna2_name).values
+    absent = {f"antenna_{k}": raw[f"antenna_{k}"].copy() for k in ("east", "north", "up")}
+    for position in absent.values():
+        position[::2] = 2e4
     for ds, options, message in [
         (raw, {}, "give a model as sky="),
+        (raw.assign_coords(absent), {}, "no redundant array"),
         (raw, {"method": "redundant"}, "too few baselines"),
         (raw, {"method": "diode"}, "needs a scan"),
         (raw, {"sky": SKY, "jones": "full"}, "needs XY, YX"),

@@ -144,7 +144,7 @@ def _with_jones(ds: xr.Dataset, labels: list[str]) -> xr.Dataset:
 def _picked(ds: xr.Dataset, dim: str, places: np.ndarray, fill: list[float]) -> xr.Dataset:
     """The given ``places`` along ``dim``, without its labels. Those of -1 hold their ``fill``."""
     ds = ds.drop_vars(dim)
-    if np.array_equal(places, np.arange(ds.sizes[dim])):
+    if dim not in ds.dims or np.array_equal(places, np.arange(ds.sizes[dim])):
         return ds
     ds = ds.isel({dim: places.clip(0)})
     for name in [k for k, v in ds.items() if dim in v.dims and (places < 0).any()]:

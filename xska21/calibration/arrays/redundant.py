@@ -85,7 +85,10 @@ class Redundant(Solving):
         if not set(POSITION) <= data.variables.keys():
             return False
         samples, array = self._grouped(data)
-        return 2 * len(array.rows) > len(samples.rows)
+        # A Measurement Set may list absent antennas, all at one place.
+        _, place, count = np.unique(antenna_positions(data), False, True, True, axis=0)
+        alike, every = ((count[place[of.pairs]] == 1).all(axis=0).sum() for of in (array, samples))
+        return bool(2 * alike > every)
 
     def _grouped(self, data: xr.Dataset) -> tuple[Samples, Redundancy]:
         samples = Samples.of(data, (self.min_baseline, self.max_baseline))
