@@ -9,6 +9,7 @@ import xarray as xr
 from xska21.core import coordinates
 from xska21.core.backend import Array, beside
 from xska21.core.cosmology import DEFAULT, cosmology_coords
+from xska21.core.epochs import redshift_coords
 from xska21.core.errors import InputError
 from xska21.core.model import LAYOUTS, storage_dtype
 from xska21.core.units import in_units, kelvin_per, label, parse_unit
@@ -78,6 +79,7 @@ def box(
     data: Array,
     *,
     size: Any,
+    redshift: Any = None,
     units: str | None = None,
     weight: Array | None = None,
     flag: Array | None = None,
@@ -85,7 +87,8 @@ def box(
 ) -> xr.Dataset:
     """A periodic comoving box from ``(x, y, z)`` data; ``z`` is the line of sight.
 
-    ``size`` is one side or all three, in Mpc. The other options are those of `cube`.
+    ``size`` is one side or all three, in Mpc. ``redshift`` is one number, or one for each slice
+    along ``z``, which makes the box a light cone. The other options are those of `cube`.
     """
     data, unit = _bare(data, units)
     sides = in_units(size, "Mpc", "size")
@@ -96,6 +99,7 @@ def box(
         dim: xr.Variable(dim, (np.arange(count) + 0.5) * side / count, {"units": "Mpc"})
         for dim, count, side in zip(dims, data.shape, sides * np.ones(3), strict=True)
     }
+    coords |= {} if redshift is None else redshift_coords(redshift, data.shape[2])
     return _dataset("SKY", dims, data, unit, weight, flag, coords | cosmology_coords(cosmology))
 
 

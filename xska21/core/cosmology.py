@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 DEFAULT = "Planck18"
 
+# What astropy keeps in ``meta``, and the linear spectrum needs.
+_PRIMORDIAL = ("n", "sigma8")
+
 
 def cosmology_coords(cosmology: "str | FLRW") -> dict[str, xr.Variable]:
     """The coordinate that carries an astropy cosmology, or the name of a built-in one."""
@@ -34,13 +37,16 @@ def _record(cosmology: "str | FLRW") -> Any:
         cosmology = _build(json.dumps(cosmology))
     if not isinstance(cosmology, models.FLRW) or abs(cosmology.Ok0) > 1e-4:
         raise InputError("cosmology must be a spatially flat astropy cosmology, or the name of one")
+    primordial = {key: float(cosmology.meta[key]) for key in _PRIMORDIAL if key in cosmology.meta}
     for name in models.available:
-        if cosmology.is_equivalent(getattr(models, name)):
+        known = getattr(models, name)
+        if cosmology.is_equivalent(known) and primordial.items() <= known.meta.items():
             return name
     values = {
         k: u.Quantity(v).value.tolist() for k, v in cosmology.parameters.items() if v is not None
     }
     record = {"class": type(cosmology).__name__, **values}
+    record |= {"meta": primordial} if primordial else {}
     _build(json.dumps(record))
     return record
 
