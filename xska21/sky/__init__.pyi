@@ -1,3 +1,4 @@
+from .early.astrophysics import Astrophysics as Astrophysics
 from .foregrounds import CMB as CMB
 from .foregrounds import DiffuseForeground as DiffuseForeground
 from .foregrounds import DiffuseSources as DiffuseSources

@@ -1,0 +1,1 @@
+"""The first galaxies, and what their light does to the gas."""
