@@ -21,6 +21,7 @@ from .core.errors import InputWarning as InputWarning
 from .core.provenance import __version__ as __version__
 from .foregrounds.cleaning import clean as clean
 from .foregrounds.sources import sources as sources
+from .geometry.comoving import to_box as to_box
 from .geometry.positions import sky_positions as sky_positions
 from .instrument.smoothing import smooth as smooth
 from .io.catalogues import catalogue as catalogue

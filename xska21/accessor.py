@@ -43,6 +43,7 @@ class Accessor:
     make_map = _Forward()
     deconvolve = _Forward()
     smooth = _Forward()
+    to_box = _Forward()
     clean = _Forward()
     sources = _Forward()
     compare = _Forward()

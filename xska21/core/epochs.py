@@ -23,3 +23,9 @@ def redshift_coords(redshift: Any, slices: int) -> dict[str, xr.Variable]:
 def is_light_cone(box: xr.Dataset) -> bool:
     """Whether ``box`` evolves along ``z``, and so does not wrap round along it."""
     return "redshift" in box.coords and box.variables["redshift"].dims == ("z",)
+
+
+def periodic_axes(box: xr.Dataset) -> tuple[bool, ...]:
+    """Whether ``box`` wraps round along x, y and z. One that was cut from a cube does not."""
+    across = tuple(box[dim].attrs.get("periodic") != "no" for dim in "xy")
+    return (*across, not is_light_cone(box))

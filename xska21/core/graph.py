@@ -109,10 +109,17 @@ def part_of(
 ) -> Array:
     """The attribute ``name`` of a solution, as an array on the device of ``like``."""
     target = namespace(like).empty((0,) * len(shape), dtype)
-    part = solve(_extract, solution, name, tuple(shape), target)
-    if not isinstance(part, Delayed):
-        return part
-    return da.from_delayed(part, tuple(shape), dtype=target.dtype, meta=target)
+    return array_of(solve(_extract, solution, name, tuple(shape), target), shape, target)
+
+
+def array_of(
+    solution: Solution, shape: Sequence[int], like: Array, dtype: DTypeLike | None = None
+) -> Array:
+    """A solution that is an array, on the device of ``like`` and by default of its type."""
+    if not isinstance(solution, Delayed):
+        return solution
+    meta = namespace(like).empty((0,) * len(shape), like.dtype if dtype is None else dtype)
+    return da.from_delayed(solution, tuple(shape), dtype=meta.dtype, meta=meta)
 
 
 def _extract(solution: Any, name: str, shape: tuple[int, ...], target: Array) -> Array:

@@ -77,3 +77,13 @@ def channel_at(seen: np.ndarray, frequency: np.ndarray) -> np.ndarray:
     half = channel_spacing(frequency) / 2
     channel = np.searchsorted(frequency - half, seen, "right") - 1
     return np.where(seen < (frequency + half * (1 + 1e-9))[channel], channel, -1)
+
+
+def redshift_at(distance: np.ndarray, cosmology: "FLRW") -> np.ndarray:
+    """The redshift at each comoving ``distance`` in Mpc; NaN outside 0 to 1000."""
+    from scipy.interpolate import CubicSpline
+
+    expansion = np.linspace(0, np.log(1001), 1024)
+    rate = cosmology.hubble_distance.value * cosmology.inv_efunc(np.expm1(expansion))
+    reached = CubicSpline(expansion, rate * np.exp(expansion)).antiderivative()(expansion)
+    return np.expm1(CubicSpline(reached, expansion, extrapolate=False)(distance))

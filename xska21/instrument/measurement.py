@@ -133,7 +133,7 @@ def with_gains(
 
 
 def noise_variance(sefd: Array, bandwidth: Array, seconds: Array) -> Array:
-    """The variance of one correlation between two antennas, each of this SEFD in one polarisation."""
+    """The variance of one correlation between two antennas, each with this SEFD in one feed."""
     return sefd**2 / (bandwidth * seconds)
 
 
