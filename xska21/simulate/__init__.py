@@ -7,6 +7,7 @@ from xska21.simulate.challenges import SCENARIOS
 from xska21.simulate.cubes import component, sky, survey
 from xska21.simulate.demo import demo_survey
 from xska21.simulate.design import Survey
+from xska21.simulate.early.simulating import reionization
 from xska21.simulate.fields import reionization_power
 from xska21.simulate.presets import PRESETS, preset
 from xska21.simulate.scans import scan
@@ -22,6 +23,7 @@ __all__ = [
     "demo_survey",
     "galaxies",
     "preset",
+    "reionization",
     "reionization_power",
     "scan",
     "sky",

@@ -57,7 +57,7 @@ def box(
     seed, cosmology
         As for `survey` and `~xska21.cube`.
     """
-    cells, sides = _cells(shape), in_units(size, "Mpc", "size")
+    cells, sides = cell_counts(shape), in_units(size, "Mpc", "size")
     if sides.shape not in ((), (3,)) or not (np.isfinite(sides) & (sides > 0)).all():
         raise InputError("size must be one positive length or three, in Mpc")
     z = np.array(Number(least=0)(redshift, "redshift"))
@@ -78,7 +78,8 @@ def box(
     return with_history(ds, xr.Dataset(), "simulate.box", [shape], options | {"seed": seed})
 
 
-def _cells(shape: Any) -> list[int]:
+def cell_counts(shape: Any) -> list[int]:
+    """The cells along each side of a box, from one number or three."""
     if np.shape(shape) not in ((), (3,)):
         raise InputError("shape must be one number of cells or three")
     cells = [whole_number(count, "shape", least=2) for count in np.broadcast_to(shape, 3)]

@@ -27,7 +27,7 @@ HELIUM = HELIUM_MASS / (3.9715 * (1 - HELIUM_MASS))
 _SPLITTING, _DECAY, _WAVELENGTH = 0.068169, 2.8689e-15, 21.1061
 # The optical depths of the lines for each unit of n_HI / H: at 21 cm times the spin temperature,
 # and at Lyman α.
-_LINE_DEPTH = 3 * _DECAY * _WAVELENGTH**3 * _SPLITTING / (32 * np.pi)
+LINE_DEPTH = 3 * _DECAY * _WAVELENGTH**3 * _SPLITTING / (32 * np.pi)
 _GUNN_PETERSON = 1.3429e-7
 # 16 π² e² f_α / (27 m c) × T* / A₁₀: the coupling for each unit of intensity over T_γ.
 _COUPLING_PER_INTENSITY = 2.0565e-2 * _SPLITTING / _DECAY
@@ -105,5 +105,5 @@ class Gas:
     def contrast(self) -> Array:
         """The line's brightness over the CMB's, in K, where it is emitted."""
         spin = self.spin_temperature()
-        depth = _LINE_DEPTH * self.hydrogen * (1 - self.ionised) / (self.expansion * spin)
+        depth = LINE_DEPTH * self.hydrogen * (1 - self.ionised) / (self.expansion * spin)
         return (self.cmb - spin) * namespace(depth).expm1(-depth)

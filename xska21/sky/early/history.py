@@ -88,13 +88,21 @@ class History:
         seen = self.gas(redshift).contrast() / (1 + np.asarray(redshift))
         return seen * (1 - self.ionised_share(redshift))
 
-    def thomson_depth(self) -> float:
-        """The CMB's optical depth since the first galaxies. Helium loses its last at z = 3."""
-        bubbles = np.minimum(self._bubbles, 1)
-        helium = HELIUM * (1 + (np.expm1(EPOCHS) < _HELIUM_REDSHIFT))
-        electrons = bubbles * (1 + helium) + (1 - bubbles) * self._mean[0]
-        rate = atoms.THOMSON * LIGHT * self._hydrogen * electrons / self._expansion
-        return float(np.trapezoid(rate[_LIT], dx=PACE))
+    def saturated(self, redshift: np.ndarray) -> np.ndarray:
+        """The brightness in K of neutral gas that is far hotter than the CMB."""
+        hydrogen, expansion, _ = self._background(redshift)
+        return atoms.LINE_DEPTH * hydrogen / (expansion * (1 + redshift))
+
+    def thomson_depth(self, neutral_fraction: Any = None) -> float:
+        """The CMB's optical depth since the first galaxies. Helium loses its last at z = 3.
+
+        ``neutral_fraction`` is a function of redshift, in place of this history's own.
+        """
+        redshift = np.expm1(EPOCHS[_LIT])
+        ionised = 1 - (neutral_fraction or self.neutral_fraction)(redshift)
+        electrons = ionised * (1 + HELIUM * (1 + (redshift < _HELIUM_REDSHIFT)))
+        rate = atoms.THOMSON * LIGHT * (self._hydrogen / self._expansion)[_LIT] * electrons
+        return float(np.trapezoid(rate, dx=PACE))
 
     def response(self, redshift: Any) -> Response:
         """The linear fluctuations of heating and coupling."""

@@ -1,0 +1,1 @@
+"""Cosmic Dawn and reionization, cell by cell."""
