@@ -15,6 +15,7 @@ from .calibration.ionosphere import fit_tec as fit_tec
 from .calibration.subtraction import subtract as subtract
 from .core.constructors import box as box
 from .core.constructors import cube as cube
+from .core.constructors import global_spectrum as global_spectrum
 from .core.constructors import scan as scan
 from .core.errors import InputError as InputError
 from .core.errors import InputWarning as InputWarning

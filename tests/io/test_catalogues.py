@@ -94,7 +94,7 @@ def test_a_catalogue_survives_files(tmp_path, extension):
         (CSV.replace("10.5", "10,5"), "more values than"),
         ("RA,Dec,Z\n-30,340,0.4\n", "swapped"),
         ("RA,Dec,Z\n340,-30,12000\n", "no galaxy is left"),
-        ("", "not a FITS table, or CSV"),
+        ("", "not CSV"),
     ],
 )
 def test_an_ambiguous_file_names_its_fault(tmp_path, text, message):

@@ -144,6 +144,25 @@ def scan(
     return ds.assign_coords(antenna_name=np.array(names, dtype=object))
 
 
+def global_spectrum(
+    data: Array,
+    *,
+    frequency: Any,
+    beam_fwhm: Any = None,
+    units: str | None = None,
+    weight: Array | None = None,
+    flag: Array | None = None,
+    cosmology: "str | FLRW" = DEFAULT,
+) -> xr.Dataset:
+    """The temperature of the whole sky in each channel. The options are those of `cube`."""
+    data, unit = _bare(data, units)
+    if data.ndim != 1 or not unit.is_equivalent(u.K):
+        raise InputError("a global spectrum needs one temperature for each channel, in K or mK")
+    coords = coordinates.channel_coords(frequency, len(data), beam_fwhm)
+    coords |= cosmology_coords(cosmology)
+    return _dataset(*LAYOUTS["global"], data, unit, weight, flag, coords)
+
+
 def _bare(data: Any, units: str | None) -> tuple[Array, u.UnitBase]:
     """The plain floating-point array in ``data``, and its unit."""
     unit = parse_unit("K" if units is None else units)

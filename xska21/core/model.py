@@ -17,6 +17,7 @@ Kind: TypeAlias = Literal[
     "box",
     "scan",
     "visibilities",
+    "global",
     "catalogue",
     "spectrum",
     "transfer",
@@ -38,6 +39,7 @@ LAYOUTS: dict[Kind, tuple[str, tuple[str, ...]]] = {
     "box": ("SKY", ("x", "y", "z")),
     "scan": ("SPECTRUM", ("time", "antenna_name", "frequency")),
     "visibilities": ("VISIBILITY", ("time", "baseline_id", "frequency")),
+    "global": ("SPECTRUM", ("frequency",)),
 }
 
 NOUNS: dict[Kind, str] = {
@@ -46,6 +48,7 @@ NOUNS: dict[Kind, str] = {
     "box": "box",
     "scan": "scan",
     "visibilities": "set of visibilities",
+    "global": "global spectrum",
     "spectrum": "power spectrum",
     "transfer": "transfer function",
     "catalogue": "catalogue",
@@ -100,7 +103,9 @@ def as_dataset(data: xr.Dataset | xr.DataArray) -> xr.Dataset:
         raise InputError(
             f"expected xarray data, not {type(data).__name__}; wrap an array with xs.cube or xs.box"
         )
-    name = next((n for n, dims in LAYOUTS.values() if set(dims) <= set(data.dims)), data.name)
+    # Many results run along frequency, so that alone does not make a named array a spectrum.
+    layouts = [v for kind, v in LAYOUTS.items() if kind != "global" or data.name is None]
+    name = next((n for n, dims in layouts if set(dims) <= set(data.dims)), data.name)
     ds = data.to_dataset(name=name or "SKY", promote_attrs=False)
     ds = ds.reset_coords([name for name in _COMPANIONS if name in ds.coords])
     return ds.assign_attrs({key: data.attrs[key] for key in _TRAVELLING if key in data.attrs})

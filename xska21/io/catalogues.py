@@ -1,9 +1,7 @@
 """The `catalogue` function: galaxies from arrays, tables, FITS or CSV."""
 
 import os
-import warnings
 from collections.abc import Callable, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +12,7 @@ import xarray as xr
 from xska21.core.catalogue import Population, rows_of, selection_of
 from xska21.core.errors import InputError
 from xska21.core.provenance import with_history
+from xska21.io.tables import is_csv, read_csv
 
 _NAMES = {
     "ra": ("ra", "raj2000", "ra_j2000", "ra_deg", "radeg", "alpha_j2000", "right_ascension"),
@@ -106,16 +105,10 @@ def _loaded(table: Any) -> Any:
     from astropy.table import Table
 
     path = Path(table).expanduser()
+    if is_csv(path):
+        return read_csv(path)
     try:
-        if ".csv" not in map(str.lower, path.suffixes):
-            return Table.read(path)
-        read = partial(pd.read_csv, path, encoding="utf-8-sig", comment="#", index_col=False)
-        separator = max(",;\t", key=read(sep="\0", nrows=0).columns[0].count)
-        # pandas would only warn of a row with too many values, and drop the last of them.
-        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-            return read(sep=separator, skipinitialspace=True)
-    except pd.errors.ParserWarning:
-        raise InputError(f"{path} has more values than headings; use decimal points") from None
+        return Table.read(path)
     except (OSError, ValueError, IORegistryError) as error:
         cause = str(error).strip().splitlines()[0]
         raise InputError(f"{path} is not a FITS table, or CSV or ECSV in UTF-8: {cause}") from None

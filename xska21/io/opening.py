@@ -49,7 +49,8 @@ def open(
         A FITS, zarr or netCDF file; or a list or glob of FITS files that each hold some of the
         channels; or of scans, which are joined along time. A glob is taken in the order of the
         numbers in the names. With the radio extra, also UVH5, UVFITS, a Measurement Set, calfits,
-        calh5 or UVFlag; several of those are joined along time too.
+        calh5 or UVFlag; several of those are joined along time too. A CSV file holds a global
+        spectrum, and is read at once.
     weight
         The file, list or glob of inverse variances or hit counts: one map, or one per channel.
     frequency
@@ -60,7 +61,7 @@ def open(
         In place of the file's own, as for `cube`.
     variable
         The array of a zarr or netCDF file, the extension of a FITS file, the node of a tree, or
-        the column of a Measurement Set (``"DATA"`` by default), to read.
+        the column of a CSV file or of a Measurement Set (``"DATA"`` by default), to read.
     frequency_axis
         The FITS axis that is frequency, where its length does not tell.
     chunks
@@ -87,10 +88,11 @@ def _chunked(ds: xr.Dataset | xr.DataTree, chunks: Any) -> Any:
     if isinstance(ds, xr.DataTree):
         return ds.map_over_datasets(lambda node: _chunked(node.copy(), _within(chunks, node)))
     if chunks == "spectra":
-        if (kind := kind_of(ds)) not in LAYOUTS:
+        if (kind := kind_of(ds)) not in LAYOUTS or (kind == "global" and len(ds.dims) == 1):
             return ds.load()
         along_time = {"scan": scan_chunks, "visibilities": joining.visibility_chunks}
-        chunks = "auto" if kind == "box" else along_time.get(str(kind), _cube_chunks)(ds)
+        is_plain = kind in ("box", "global")
+        chunks = "auto" if is_plain else along_time.get(str(kind), _cube_chunks)(ds)
     lazy = ds.reset_coords(drop=True).chunk(chunks, token=uuid4().hex)
     return ds.assign({name: values.variable for name, values in lazy.data_vars.items()})
 

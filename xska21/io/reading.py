@@ -18,12 +18,14 @@ from xska21.io.assembly import sky_cube, stored_frequency, weight_variable
 from xska21.io.fits_sources import fits_source, saved_dataset
 from xska21.io.formats import VERSION_KEY, format_of, pop_version, required_format
 from xska21.io.frequency import given_frequency
+from xska21.io.monopole import read_spectrum
 from xska21.io.paths import Paths, expand
 from xska21.io.radio.recognition import radio_format
 from xska21.io.sdfits import read_scans
 from xska21.io.sdfits_index import holds_spectra
 from xska21.io.source import Source
 from xska21.io.stores import open_nodes, store_source, with_standard_names
+from xska21.io.tables import is_csv
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Reader:
     def read(self, path: Paths) -> xr.Dataset | xr.DataTree:
         """The Dataset in a file, or the cube or scans in several; a tree if there are more."""
         paths = expand(path)
+        if is_csv(paths[0]):
+            return self._in_cosmology(_opened(read_spectrum(paths, **vars(self)), paths))
         if radio_format(paths[0]):
             return self._interferometer(paths)
         if format_of(paths[0]) == "fits" and holds_spectra(paths[0]):
