@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import xska21 as xs
-from tests.support import averages, device, images, skies, solutions, waterfalls
+from tests.support import averages, device, images, shapes, skies, solutions, waterfalls
 from tests.support.scheduling import computing_forbidden
 from xska21.core.backend import beside, dataset_to_host, namespace
 from xska21.core.model import layout_of
@@ -141,7 +141,7 @@ CASES += waterfalls.CASES
 CALLS = waterfalls.CALLS | CALLS
 # Each of these lists calls on an interferometer's data, and the reasons for any exemptions.
 SAMPLES, EXEMPT = {}, {}
-for stage in (averages, images, solutions):
+for stage in (averages, images, solutions, shapes):
     CASES += stage.CASES
     CALLS |= stage.CALLS
     SAMPLES |= stage.SAMPLES

@@ -45,6 +45,12 @@ from .stats.maps.removal import subtract_foregrounds as subtract_foregrounds
 from .stats.maps.transform import to_cylindrical as to_cylindrical
 from .stats.power import pspec as pspec
 from .stats.prediction import predict as predict
+from .stats.shapes.bispectra import bispectrum as bispectrum
+from .stats.shapes.bubbles import bubble_sizes as bubble_sizes
+from .stats.shapes.onepoint import moments as moments
+from .stats.shapes.topology import betti as betti
+from .stats.shapes.topology import minkowski as minkowski
+from .stats.shapes.wavelets import scattering as scattering
 from .stats.splits import coadd as coadd
 from .stats.splits import join_splits as join_splits
 from .stats.stacking import stack as stack

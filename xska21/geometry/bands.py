@@ -15,7 +15,7 @@ from xska21.core.units import in_units
 from xska21.geometry.modes import Modes, magnitudes
 
 # A mode that lies on an edge, up to float error, belongs to the bin above it.
-_EDGE_TOLERANCE = 1 + 1e-9
+EDGE_TOLERANCE = 1 + 1e-9
 _MOST_BINS = 4096
 
 
@@ -137,7 +137,7 @@ def bin_edges(bins: Any, reach: Reach, unit: str, most: int) -> np.ndarray:
 
 def bin_index(k: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """The bin of each wavenumber: -1 below the edges, ``len(edges) - 1`` above them."""
-    index, edges = np.empty(len(k), np.int32), edges / _EDGE_TOLERANCE
+    index, edges = np.empty(len(k), np.int32), edges / EDGE_TOLERANCE
     over_runs(lambda run: _find_bins(k[run], edges, index[run]), len(k))
     return index
 

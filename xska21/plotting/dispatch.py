@@ -12,6 +12,7 @@ from xska21.core.backend import dataset_to_host
 from xska21.core.errors import InputError
 from xska21.core.model import CUBES, WATERFALLS, Kind, as_dataset, checked, extra_dims, kind_of
 from xska21.core.msv4 import only_dataset
+from xska21.plotting import shapes
 from xska21.plotting.checks import draw_covariance, draw_null, draw_stack
 from xska21.plotting.coverage import draw_coverage
 from xska21.plotting.cubes import draw_cube, draw_eigenvalues, draw_flags, draw_modes, draw_slices
@@ -57,6 +58,12 @@ _RESULTS: dict[Any, tuple[int, Callable[..., None]]] = {
     "eigenvalues": (1, _eigenvalues),
     "noise_density": (1, draw_noise),
     "occupancy": (3, _occupancy),
+    "bispectrum": (1, shapes.draw_bispectrum),
+    "betti": (1, shapes.draw_betti),
+    "euler": (4, shapes.draw_minkowski),
+    "mean_radius": (1, shapes.draw_bubbles),
+    "first_order": (2, shapes.draw_scattering),
+    "skewness": (4, shapes.draw_moments),
 }
 
 
@@ -82,8 +89,9 @@ def plot(
     truth
         For a spectrum, another to draw as a line behind it.
     ax
-        The axes to draw in: three for occupancy; two for a cube, a box, a scan, visibilities,
-        gains, a stack or residuals; and otherwise one.
+        The axes to draw in: four for moments and Minkowski functionals; three for occupancy; two
+        for a cube, a box, a scan, visibilities, gains, a stack, scattering coefficients or
+        residuals; and otherwise one.
     """
     ds = dataset_to_host(
         only_dataset(data, "plot") if isinstance(data, xr.DataTree) else as_dataset(data)

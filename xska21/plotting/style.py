@@ -58,9 +58,9 @@ def colour_limits(values: np.ndarray) -> dict[str, Any]:
     return {"vmin": low, "vmax": high, "cmap": "magma"}
 
 
-def each_curve(ds: xr.Dataset, along: str) -> Iterator[tuple[str, xr.Dataset]]:
+def each_curve(ds: xr.Dataset, along: str, name: str = "") -> Iterator[tuple[str, xr.Dataset]]:
     """The curves of a spectrum along one dimension, each with the label that tells it apart."""
-    main = ds["power" if "power" in ds else "transfer"]
+    main = ds[name or ("power" if "power" in ds else "transfer")]
     others = [dim for dim in main.dims if dim != along]
     for index in product(*(range(ds.sizes[dim]) for dim in others)):
         where = dict(zip(others, index, strict=True))

@@ -1,0 +1,1 @@
+"""Statistics beyond the power spectrum, for boxes, light cones and flat cubes."""
