@@ -15,7 +15,7 @@ from functools import lru_cache
 import numpy as np
 import scipy.special
 
-from xska21.core.backend import Array, namespace, on_host, to_host
+from xska21.core.backend import Array, beside, namespace, on_host, to_host
 from xska21.core.compiled import kernel
 from xska21.core.threads import over_runs
 from xska21.simulate.early.mesh import Mesh
@@ -29,6 +29,7 @@ _CUT = (9 * np.pi / 2) ** (1 / 3)
 _A, _B, _C = 0.73, 0.34, 0.81
 _LEVELS = np.linspace(-1, 2.5, 351)
 _PER_LEVEL, _LAST = np.float32(1 / (_LEVELS[1] - _LEVELS[0])), np.float32(len(_LEVELS) - 1.001)
+_BATCH = 1024
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(64)
 
 
@@ -41,8 +42,8 @@ def photon_ratios(
     own = density.copy()
     own *= 1 / _look_up(own, tables[0])
     best = own.copy()
-    for radius, table in zip(radii[1:], tables[1:], strict=True):
-        sphere = mesh.low_pass(modes, _CUT / radius)
+    spheres = mesh.low_passes(modes, [_CUT / radius for radius in radii[1:]])
+    for sphere, table in zip(spheres, tables[1:], strict=True):
         _raise_to(best, sphere, 1 / _look_up(sphere, table))
     return own, best
 
@@ -93,27 +94,26 @@ def _barrier(variance: np.ndarray, series: np.ndarray | float = 1.0) -> np.ndarr
 def _look_up(field: Array, table: np.ndarray) -> float:
     """Replace each overdensity by its value in ``table``, and give their mean."""
     if on_host(field):
-        sums = over_runs(lambda run: _interpolate(field[run], table), len(field), field[0].size)
-        return float(np.concatenate(sums).sum() / field.size)
-    xp = namespace(field)
-    place, values = ((field + 1) * _PER_LEVEL).clip(0, _LAST), xp.asarray(table)
-    below = place.astype(np.int32)
-    field[...] = values[below] + (place - below) * (values[below + 1] - values[below])
-    return float(field.mean(dtype=np.float64))
+        over_runs(lambda run: _interpolate(field[run], table), len(field), field[0].size)
+    else:
+        place, values = ((field + 1) * _PER_LEVEL).clip(0, _LAST), beside(table, field)
+        below = place.astype(np.int32)
+        field[...] = values[below] + (place - below) * (values[below + 1] - values[below])
+    return float(field.sum()) / field.size
 
 
 @kernel
-def _interpolate(field: np.ndarray, table: np.ndarray) -> np.ndarray:
-    """The sums are by plane, so that threads do not change them."""
-    sums, rises = np.zeros(len(field)), np.diff(table)
-    for i in range(len(field)):
-        plane = field[i].reshape(-1)
-        for n in range(len(plane)):
-            place = min(max((plane[n] + np.float32(1)) * _PER_LEVEL, np.float32(0)), _LAST)
-            below = np.uint32(place)
-            plane[n] = table[below] + (place - np.float32(below)) * rises[below]
-            sums[i] += plane[n]
-    return sums
+def _interpolate(field: np.ndarray, table: np.ndarray) -> None:
+    """The places in the table are found in a loop of their own, which vectorises."""
+    values, rises = field.reshape(-1), table[1:] - table[:-1]
+    below, beyond = np.empty(_BATCH, np.uint32), np.empty(_BATCH, np.float32)
+    for start in range(0, len(values), _BATCH):
+        batch = values[start : start + _BATCH]
+        for n in range(len(batch)):
+            place = min(max((batch[n] + np.float32(1)) * _PER_LEVEL, np.float32(0)), _LAST)
+            below[n], beyond[n] = np.int32(place), place - np.float32(np.int32(place))
+        for n in range(len(batch)):
+            batch[n] = table[below[n]] + beyond[n] * rises[below[n]]
 
 
 def _raise_to(best: Array, field: Array, scale: float) -> None:

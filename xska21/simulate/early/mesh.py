@@ -1,13 +1,18 @@
 """The cells of a periodic box and their Fourier modes, in single precision."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
+import ducc0
 import numpy as np
 
-from xska21.core.backend import Array, beside, irfftn, rfftn
+from xska21.core.backend import Array, beside, irfftn, on_host, rfftn
+from xska21.core.compiled import kernel
+from xska21.core.threads import thread_count
 from xska21.geometry.modes import unsigned_index
+
+_WORTH_THREADS = 2**17
 
 
 class Mesh:
@@ -64,6 +69,31 @@ class Mesh:
         inverse[0, 0, 0] = 0
         return modes * inverse
 
-    def low_pass(self, modes: Array, cut: float) -> Array:
-        """The field of the ``modes`` up to the wavenumber ``cut``."""
-        return self.field(modes * (self.k_squared <= cut**2))
+    def low_passes(self, modes: Array, cuts: Sequence[float]) -> Iterator[Array]:
+        """The field of the ``modes`` up to each wavenumber of ``cuts``; each may reuse the last."""
+        if not on_host(modes):
+            yield from (self.field(modes * (self.k_squared <= cut**2)) for cut in cuts)
+            return
+        # Most modes are zero at most cuts, and rows of zeros need no transform.
+        work, field = np.empty_like(modes), np.empty(self.shape, np.float32)
+        threads = thread_count() if self.count > _WORTH_THREADS else 1
+        for cut in cuts:
+            _keep_within(modes, self.k_squared, np.float32(cut**2), work)
+            up, along = (np.count_nonzero((k >= 0) & (k <= cut * 1.001)) for k in self.k[1:])
+            held = work[..., :along]
+            is_sparse = 2 * up < self.shape[1]
+            for rows in (held[:, :up], held[:, -up:]) if is_sparse else (held,):
+                ducc0.fft.c2c(rows, [0], False, out=rows, nthreads=threads)
+            ducc0.fft.c2c(held, [1], False, out=held, nthreads=threads)
+            yield ducc0.fft.c2r(work, [2], self.shape[2], False, out=field, nthreads=threads)
+
+
+@kernel
+def _keep_within(modes: np.ndarray, k_squared: np.ndarray, most: float, out: np.ndarray) -> None:
+    out[...] = 0
+    for i in range(modes.shape[0]):
+        for j in range(modes.shape[1]):
+            for k in range(modes.shape[2]):
+                if k_squared[i, j, k] > most:
+                    break
+                out[i, j, k] = modes[i, j, k]

@@ -1,7 +1,7 @@
 """The mean history of the gas, from recombination to today, and its answer to density."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from xska21.core.options import Number
 from xska21.sky.early import atoms, radiation
 from xska21.sky.early.astrophysics import Astrophysics
 from xska21.sky.early.atoms import HELIUM, LIGHT, MEGAPARSEC, Gas
+from xska21.sky.early.collapse import Collapse
 from xska21.sky.early.sources import Sources
 from xska21.sky.early.thermal import EPOCHS, PACE, evolve, lyman_photons_per_ev
 
@@ -122,7 +123,8 @@ class History:
         highest = np.maximum.accumulate(kept)
         return np.maximum(_since_start(np.where(highest > 1, highest, kept)), _TINY)
 
-    def _behind(self, values: np.ndarray, lookback: np.ndarray) -> np.ndarray:
+    @staticmethod
+    def _behind(values: np.ndarray, lookback: np.ndarray) -> np.ndarray:
         """(epoch with galaxies, shell): a positive function of the epochs, where light set out."""
         logs = np.log(np.maximum(values, _TINY))
         return np.exp(np.interp(EPOCHS[_LIT, None] + lookback, EPOCHS[::-1], logs[::-1]))
@@ -167,12 +169,8 @@ class History:
         biased = growth * _since_start(_when_lit(self.sources.bias))
         weights = shells * self._behind(biased, lookback)
         weights /= np.maximum(shells.sum(axis=1, keepdims=True), 1e-300)
-        reach = LIGHT * np.exp(EPOCHS) / (self._expansion * MEGAPARSEC)
-        widths = self._behind(reach, lookback) * np.diff(edges)
-        radii = np.cumsum(widths, axis=1)
-        # The mean of sin(kr) / kr through each shell, whose value at the middle would alias.
-        windows = (np.diff(sici(k * radii)[0], prepend=0) / (k * widths) for k in WAVENUMBERS)
-        return np.array([_since_start((weights * window).sum(axis=1)) for window in windows])
+        windows = _windows(self.sources.collapse, tuple(lookback), tuple(edges))
+        return np.pad((windows @ weights[..., None])[..., 0].T, [(0, 0), (_LIT.start, 0)])
 
     @cached_property
     def _responses(self) -> list[CubicSpline]:
@@ -192,6 +190,15 @@ class History:
         lyman = (local[2] + distant[:, 2] + stars * self._light[2]) / intensity
         fields = (cold, local[1] / (temperature * growth), (heating / growth).T, (lyman / growth).T)
         return [_spline(values) for values in fields]
+
+
+@lru_cache(maxsize=4)
+def _windows(collapse: Collapse, lookback: tuple[float], edges: tuple[float]) -> np.ndarray:
+    """(epoch with galaxies, k, shell): the mean of sin(kr) / kr, whose middle value would alias."""
+    reach = LIGHT * _YEAR * np.exp(EPOCHS) / (collapse.hubble(np.expm1(EPOCHS)) * MEGAPARSEC)
+    widths = History._behind(reach, np.array(lookback)) * np.diff(edges)
+    phases = widths[:, None] * WAVENUMBERS[:, None]
+    return np.diff(sici(phases.cumsum(axis=2))[0], prepend=0) / phases
 
 
 def _epoch(redshift: Any) -> np.ndarray:
