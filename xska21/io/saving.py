@@ -19,12 +19,17 @@ def save(
     path: str | os.PathLike[str],
     *,
     overwrite: bool = False,
+    resume: bool = False,
 ) -> Path:
     """Compute ``data`` and write it as .zarr, .nc, .fits or .fits.gz. Returns the path.
 
     The file is written aside and renamed, so a failure leaves nothing behind and an older file
     whole. An existing file is replaced only with ``overwrite``. zarr and netCDF are written
     chunk by chunk, and FITS from memory.
+
+    With ``resume``, each ``realization`` goes to zarr as soon as it is computed, in a folder that
+    ends in ``.partial`` until all are there. The same call then computes only those that are
+    missing. A store with other coordinates or another ``history`` is refused.
 
     With the radio extra, visibilities also go to .uvh5 (chunk by chunk) or .uvfits, and gains to
     .calfits or .calh5. UVFITS has no drift scans, so one is phased to its zenith at mid-time.
@@ -33,6 +38,13 @@ def save(
     is_fits = required_format(target) == "fits"
     if isinstance(data, xr.DataTree) and is_fits:
         raise InputError("FITS cannot hold a tree; save it to .zarr or .nc")
+    if resume:
+        from xska21.io.resuming import write_resumably
+
+        if isinstance(data, xr.DataTree):
+            raise InputError("resume=True needs a Dataset, not a tree; save each node by itself")
+        write_resumably(_stamped(as_dataset(data)), target, overwrite)
+        return target
     with staged(target.parent, [target.name], overwrite) as folder:
         if required_format(target) in RADIO:
             from xska21.io.radio.writing import write_radio

@@ -77,13 +77,13 @@ def _on_demand(stored: xr.Dataset, path: Path) -> xr.Dataset:
     return with_attributes(ds, restored)
 
 
-def write_store(data: xr.Dataset | xr.DataTree, path: Path) -> None:
+def write_store(data: xr.Dataset | xr.DataTree, path: Path, **zarr_options: Any) -> None:
     """Write ``data`` chunk by chunk."""
     is_zarr = format_of(path) == "zarr"
     prepare = partial(_storable, is_zarr=is_zarr)
     data = data.map_over_datasets(prepare) if isinstance(data, xr.DataTree) else prepare(data)
     if is_zarr:
-        data.to_zarr(path, **_ZARR)
+        data.to_zarr(path, **_ZARR, **zarr_options)
     else:
         data.to_netcdf(path, engine="h5netcdf")
 

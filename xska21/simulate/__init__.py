@@ -7,6 +7,7 @@ from xska21.simulate.challenges import SCENARIOS
 from xska21.simulate.cubes import component, sky, survey
 from xska21.simulate.demo import demo_survey
 from xska21.simulate.design import Survey
+from xska21.simulate.early.galaxies import first_galaxies
 from xska21.simulate.early.simulating import reionization
 from xska21.simulate.fields import reionization_power
 from xska21.simulate.presets import PRESETS, preset
@@ -21,6 +22,7 @@ __all__ = [
     "box",
     "component",
     "demo_survey",
+    "first_galaxies",
     "galaxies",
     "preset",
     "reionization",

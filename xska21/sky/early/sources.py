@@ -48,17 +48,17 @@ class Sources:
         """Of the galaxy in a halo of ``mass``, in M☉/yr."""
         return mass * self.astrophysics.stellar_share(mass) * self._pace(redshift)
 
-    def magnitude(self, mass: Any, redshift: Any) -> np.ndarray:
-        """The absolute AB magnitude at 1500 Å of the galaxy in a halo of ``mass``, without dust."""
-        return _UNIT_MAGNITUDE - 2.5 * np.log10(self.galaxy_star_formation(mass, redshift))
+    def halo_mass(self, magnitude: Any, redshift: Any) -> np.ndarray:
+        """Of a galaxy of this absolute AB magnitude at 1500 Å, without dust; within `MASSES`."""
+        stars = 10 ** (0.4 * (_UNIT_MAGNITUDE - np.asarray(magnitude))) / self._pace(redshift)
+        ln_stars = np.log(MASSES * self.astrophysics.stellar_share(MASSES))
+        return np.exp(np.interp(np.log(stars), ln_stars, np.log(MASSES)))
 
     def luminosity_function(self, magnitude: Any, redshift: Any) -> np.ndarray:
         """Galaxies in a comoving Mpc³ for each magnitude; the two arguments broadcast."""
         model = self.astrophysics
-        stars = 10 ** (0.4 * (_UNIT_MAGNITUDE - np.asarray(magnitude))) / self._pace(redshift)
-        ln_stars = np.log(MASSES * model.stellar_share(MASSES))
-        mass = np.exp(np.interp(np.log(stars), ln_stars, np.log(MASSES)))
+        mass = self.halo_mass(magnitude, redshift)
         slope = np.where(model.stellar_share(mass) < 1, 1 + model.stellar_slope, 1)
         halos = self.collapse.mass_function(mass, redshift) * model.occupation(mass)
-        exists = (np.log(stars) > ln_stars[0]) & (np.log(stars) < ln_stars[-1])
+        exists = (mass > 1.001 * MASSES[0]) & (mass < MASSES[-1] / 1.001)
         return np.where(exists, halos * 0.4 * np.log(10) / slope, 0)
