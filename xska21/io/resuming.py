@@ -64,7 +64,9 @@ def _blank_store(ds: xr.Dataset, lazy: dict[Hashable, xr.Variable], path: Path) 
         for name, values in lazy.items()
     }
     encoding = {name: {"chunks": v.data.chunksize} for name, v in lazy.items() if v.ndim}
-    write_store(ds.drop_vars(lazy).compute().assign(unwritten), path, compute=False, encoding=encoding)
+    write_store(
+        ds.drop_vars(lazy).compute().assign(unwritten), path, compute=False, encoding=encoding
+    )
     return path
 
 
@@ -106,7 +108,9 @@ def _fill(store: Path, marks: Path, lazy: dict[Hashable, xr.Variable], rows: lis
     arrays = [values.data for values in lazy.values()]
     chunks = list(zip(*(flatten(array.__dask_keys__()) for array in arrays), strict=True))
     tasks: dict[Any, Any] = {
-        (name, n): Task((name, n), _write, TaskRef(places.key), marks, row, *map(TaskRef, chunks[row]))
+        (name, n): Task(
+            (name, n), _write, TaskRef(places.key), marks, row, *map(TaskRef, chunks[row])
+        )
         for n, row in enumerate(rows)
     }
     graph = HighLevelGraph.from_collections(name, tasks, [places, *arrays])

@@ -17,6 +17,7 @@ from xska21.plotting.checks import draw_covariance, draw_null, draw_stack
 from xska21.plotting.coverage import draw_coverage
 from xska21.plotting.cubes import draw_cube, draw_eigenvalues, draw_flags, draw_modes, draw_slices
 from xska21.plotting.gains import draw_gains
+from xska21.plotting.galaxies import draw_catalogue, draw_history
 from xska21.plotting.noise import draw_noise
 from xska21.plotting.scores import draw_radars, draw_residuals, radar_height, ranked
 from xska21.plotting.spectra import draw_spectrum, draw_transfer
@@ -26,7 +27,7 @@ from xska21.plotting.waterfalls import draw_occupancy, draw_waterfall, draw_wate
 #: For each kind of data, what draws each view of its first plane in two axes.
 _VIEWS: dict[Kind | None, dict[str | None, Callable[[Axes, Axes, xr.Dataset, str], None]]] = {
     **{k: {None: draw_cube, "flags": draw_flags, "eigenvalues": draw_modes} for k in CUBES},
-    "box": {None: draw_slices},
+    "box": {None: draw_slices, "history": draw_history},
     "scan": {None: draw_waterfall, "flags": draw_waterfall_flags},
     "visibilities": {
         None: draw_waterfall,
@@ -55,6 +56,7 @@ _RESULTS: dict[Any, tuple[int, Callable[..., None]]] = {
     "covariance": (1, draw_covariance),
     "null": (1, draw_null),
     "stack": (2, draw_stack),
+    "catalogue": (2, draw_catalogue),
     "eigenvalues": (1, _eigenvalues),
     "noise_density": (1, draw_noise),
     "occupancy": (3, _occupancy),
@@ -70,7 +72,8 @@ _RESULTS: dict[Any, tuple[int, Callable[..., None]]] = {
 def plot(
     data: xr.Dataset | xr.DataArray | xr.DataTree,
     /,
-    view: Literal["flags", "eigenvalues", "uv", "gains", "residuals", "radar"] | None = None,
+    view: Literal["flags", "eigenvalues", "uv", "gains", "history", "residuals", "radar"]
+    | None = None,
     *,
     truth: xr.Dataset | None = None,
     ax: Any = None,
@@ -85,7 +88,7 @@ def plot(
         For a cube, ``"flags"`` or ``"eigenvalues"`` in place of its maps. For a scan or
         visibilities, ``"flags"`` in place of a waterfall; for visibilities also ``"uv"``, their
         coverage, and ``"gains"`` once they are calibrated. For a scoreboard, ``"residuals"`` or
-        ``"radar"`` in place of both.
+        ``"radar"`` in place of both. For a simulation of reionization, ``"history"``.
     truth
         For a spectrum, another to draw as a line behind it.
     ax
