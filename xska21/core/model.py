@@ -78,7 +78,7 @@ _MARKS: dict[str, Kind] = {
 
 _COMPANIONS = ("WEIGHT", "FLAG")
 _RECORDS = ("cosmology", "projection", "beam_shape")
-_TRAVELLING = ("history", "cleaning", "scan_cleaning", "frame", "pixels")
+_TRAVELLING = ("history", "cleaning", "scan_cleaning", "avoided", "frame", "pixels")
 
 
 def kind_of(ds: xr.Dataset) -> Kind | None:

@@ -40,6 +40,20 @@ class WedgeEdge(Model):
         """The buffer in each channel, in seconds."""
         return self.buffer / _wavenumber_per_delay(line)
 
+    def window(self, line: LineOfSight, multipole: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Orthonormal (channel, wave), and for each (wave, multipole) whether it is outside.
+
+        The edge's delay falls as 1 / ν, so waves in ln ν follow it across any band.
+        """
+        frequency = _frequency(line)
+        half = channel_spacing(frequency) / 2
+        low, high = np.log(frequency[0] - half[0]), np.log(frequency[-1] + half[-1])
+        cycles = np.arange(len(frequency)) / (2 * (high - low))
+        waves = np.linalg.qr(np.cos(2 * np.pi * np.outer(np.log(frequency) - low, cycles)))[0]
+        slope = np.mean(self.delay_per_multipole(frequency) * frequency)
+        edge = slope * multipole + np.mean(self.buffer_delay(line) * frequency)
+        return waves, cycles[:, None] > edge
+
 
 def edge_of(wedge: Any) -> WedgeEdge:
     """What ``wedge=`` stands for: True for the horizon, an angle, or a table of options."""

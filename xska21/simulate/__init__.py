@@ -12,6 +12,7 @@ from xska21.simulate.early.simulating import reionization
 from xska21.simulate.fields import reionization_power
 from xska21.simulate.presets import PRESETS, preset
 from xska21.simulate.scans import scan
+from xska21.simulate.tomography import Tomography
 from xska21.simulate.tracks import Observation
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "SCENARIOS",
     "Observation",
     "Survey",
+    "Tomography",
     "box",
     "component",
     "demo_survey",

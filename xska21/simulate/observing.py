@@ -12,7 +12,7 @@ from dask.base import is_dask_collection
 from xska21.core.backend import Array, beside, dataset_to_host
 from xska21.core.errors import InputError
 from xska21.core.graph import later, solve
-from xska21.core.model import CUBES, ascending, in_order_of, labels_of
+from xska21.core.model import CUBES, ascending, in_order_of, kind_of, labels_of
 from xska21.core.slabs import from_slabs, slab_sizes
 from xska21.core.units import label, unit_of, whole_number
 from xska21.core.verb import verb
@@ -36,9 +36,10 @@ from xska21.simulate.receiver import Optics, Receiver
 from xska21.simulate.recording import record
 from xska21.simulate.scans import pass_count, split_effects
 from xska21.simulate.timeline import Timeline
+from xska21.simulate.tomography import imaged
 
 
-@verb(*CUBES)
+@verb(*CUBES, "box")
 def observe(
     sky: xr.Dataset,
     /,
@@ -56,12 +57,13 @@ def observe(
     Parameters
     ----------
     sky
-        A flat or HEALPix cube that has no beam.
+        A flat or HEALPix cube that has no beam; or a light cone, or a box at a redshift.
     telescope
         A preset's name or a `~xska21.simulate.Survey`, which also give the hours; or a
         `~xska21.instrument.Telescope` or TOML file, which observes for 100. By default, the
         first preset that receives every channel. An interferometer, such as ``"ska-low-aa4"``,
-        gives visibilities, and takes the options of `~xska21.simulate.visibilities`.
+        gives the visibilities of a cube, with the options of `~xska21.simulate.visibilities`. It
+        gives images of a box, with those of `~xska21.simulate.Tomography`, and AA4 by default.
     seed
         For the noise. Each step along a further dimension, such as ``split``, gets its own.
     noise
@@ -77,15 +79,21 @@ def observe(
     -------
     xarray.Dataset
         The observed cube with its beam and ``WEIGHT``, and NaN where the sky is missing or never
-        visited. ``COMPONENTS``, if it has them, are observed too, and gain the noise.
+        visited. ``COMPONENTS``, if it has them, are observed too, and gain the noise. Images of
+        a box are labelled as `make_map` labels them, and hold its true ``neutral_fraction``.
     """
     if "beam_fwhm" in sky.coords:
         raise InputError("the cube has a beam already; if it is negligible, drop beam_fwhm")
     if not unit_of(sky.SKY).is_equivalent(u.K):
         raise InputError("observe needs a sky in K or mK; set the units of SKY")
     ds, key = ascending(sky), (whole_number(seed, "seed", least=0), labels_of(sky))
+    of_array = changes | ({"scan": scan} if scan else {})
+    if kind_of(ds) == "box":
+        if telescope is not None and not is_array(telescope):
+            raise InputError("only an interferometer observes a box; use one, as 'ska-low-aa4'")
+        return imaged(ds, "ska-low-aa4" if telescope is None else telescope, key, noise, of_array)
     if is_array(telescope):
-        return observed(sky, telescope, key, noise, changes | ({"scan": scan} if scan else {}))
+        return observed(sky, telescope, key, noise, of_array)
     if not scan:
         design = _design(telescope, ds, {"strategy": "uniform"}, changes)
         return in_order_of(_Observation(ds, design, key).cube(noise), sky)

@@ -131,14 +131,20 @@ class Observation(Model):
         return pairs[np.lexsort(pairs.T[::-1])]
 
 
-def blank(labels: xr.Dataset, parts: list[xr.Dataset]) -> xr.Dataset:
-    """Lazy ``UVW``, with ``VISIBILITY`` and ``FLAG`` of zero, in the tiles of a prediction."""
+def projections(labels: xr.Dataset) -> np.ndarray:
+    """`Aim.projection`, once the field is seen to stay well above the horizon."""
     turns = Aim.of(labels).projection()
     if (lowest := np.degrees(np.arcsin(turns[:, 2, 2].min().clip(-1, 1)))) < _LOWEST_ELEVATION:
         raise InputError(
             f"the field sinks to an elevation of {lowest:.0f}°, under the limit of "
             f"{_LOWEST_ELEVATION:g}°; move it, or shorten the observation"
         )
+    return turns
+
+
+def blank(labels: xr.Dataset, parts: list[xr.Dataset]) -> xr.Dataset:
+    """Lazy ``UVW``, with ``VISIBILITY`` and ``FLAG`` of zero, in the tiles of a prediction."""
+    turns = projections(labels)
     dims = (*LAYOUTS["visibilities"][1], "polarization")
     shape = tuple(labels.sizes[dim] for dim in dims)
     ds = labels.assign(VISIBILITY=(dims, np.broadcast_to(np.complex64(0), shape)))

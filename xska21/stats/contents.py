@@ -42,7 +42,7 @@ def contents(
         known = all("primary_beam_fwhm" in ds.coords for ds in dirty)
         state["beam"] = "included" if known else "primary unknown"
     as_scan = any("scan_cleaning" in ds.attrs for ds in fields)
-    if as_scan or any("cleaning" in ds.attrs for ds in fields):
+    if as_scan or any(ds.attrs.keys() & {"cleaning", "avoided"} for ds in fields):
         state["signal_loss"] = "uncorrected"
     if transfer:
         state |= {"signal_loss": "corrected", "correction": "transfer function"}
