@@ -13,10 +13,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import xska21 as xs
-from tests.support import averages, device, images, shapes, skies, solutions, waterfalls
+from tests.support import averages, cones, device, images, shapes, skies, solutions, waterfalls
 from tests.support.scheduling import computing_forbidden
 from xska21.core.backend import beside, dataset_to_host, namespace
-from xska21.core.model import layout_of
+from xska21.core.model import kind_of, layout_of
 from xska21.stats.plan import SpectrumKind
 
 KINDS = get_args(SpectrumKind)
@@ -141,7 +141,7 @@ CASES += waterfalls.CASES
 CALLS = waterfalls.CALLS | CALLS
 # Each of these lists calls on an interferometer's data, and the reasons for any exemptions.
 SAMPLES, EXEMPT = {}, {}
-for stage in (averages, images, solutions, shapes):
+for stage in (averages, cones, images, solutions, shapes):
     CASES += stage.CASES
     CALLS |= stage.CALLS
     SAMPLES |= stage.SAMPLES
@@ -227,7 +227,7 @@ def test_order_of_dimensions_and_coordinates_changes_nothing(call, grid):
     result = CALLS[call](ds.isel(backwards).transpose(*main(ds).dims[::-1], ...))
     if main(ds).name in result and set(main(result).dims) == set(main(ds).dims):
         assert main(result).dims == main(ds).dims[::-1]
-    if grid in SAMPLES:
+    if grid in SAMPLES or kind_of(result) == "box":
         result = result.reindex_like(expected(call, grid))
     elif result.keys() & {main(ds).name, "source"}:
         result = result.isel(backwards)

@@ -59,3 +59,10 @@ class Block:
 
         position = pick(self.position) if isinstance(pixels, slice) else None
         return type(self)(pick(self.values), pick(self.weight), pick(self.flag), position)
+
+    def mean(self, axes: tuple[int, ...]) -> Array:
+        """The weighted mean of the good values over ``axes``, which are kept; zero with none."""
+        xp, weights = namespace(self.values), self.weights()
+        total = (xp.where(weights > 0, self.values, 0) * weights).sum(axes, keepdims=True)
+        count = xp.maximum(weights.sum(axes, keepdims=True), np.finfo(float).tiny)
+        return (total / count).astype(self.values.dtype)

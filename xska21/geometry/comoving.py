@@ -45,8 +45,9 @@ def to_box(cube: xr.Dataset, /, *, crop: bool = True) -> xr.Dataset:
     ds = ascending(cube)
     cells = _Cells.of(ds, crop)
     fields = {k: v.variable for k, v in ds.items() if set(v.dims) == set(_CUBE)}
-    fields["FLAG"] = (~good_values(ds)).variable.copy(deep=False)
-    fields["FLAG"].attrs = {"units": "1"}
+    good = good_values(ds).variable
+    fields["SKY"] = ds.SKY.variable.copy(data=ds.SKY.variable.where(good).data)
+    fields["FLAG"] = xr.Variable(good.dims, ~good.data, {"units": "1"})
     if "WEIGHT" in ds:
         fields["WEIGHT"] = ds.WEIGHT.variable.set_dims(dict(ds.SKY.sizes))
     taken = {}

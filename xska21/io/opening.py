@@ -12,6 +12,7 @@ import xarray as xr
 from xska21.core.chunks import spectral_chunks
 from xska21.core.errors import InputWarning
 from xska21.core.model import LAYOUTS, kind_of, pixel_dims
+from xska21.io import cmfast
 from xska21.io.paths import Paths, expand
 from xska21.io.radio import joining
 from xska21.io.radio.recognition import radio_format
@@ -49,7 +50,8 @@ def open(
         A FITS, zarr or netCDF file; or a list or glob of FITS files that each hold some of the
         channels; or of scans, which are joined along time. A glob is taken in the order of the
         numbers in the names. With the radio extra, also UVH5, UVFITS, a Measurement Set, calfits,
-        calh5 or UVFlag; several of those are joined along time too. A CSV file holds a global
+        calh5 or UVFlag; several of those are joined along time too. 21cmFAST's HDF5 gives a light
+        cone or a box, and several boxes are joined along ``redshift``. A CSV file holds a global
         spectrum, and is read at once.
     weight
         The file, list or glob of inverse variances or hit counts: one map, or one per channel.
@@ -76,7 +78,9 @@ def open(
 
 
 def _joiner(path: Path) -> Callable[[list[Any], list[Path]], Any] | None:
-    """What joins files like this one along time, if the reader does not take them together."""
+    """What joins files like this one, if the reader does not take them together."""
+    if cmfast.is_21cmfast(path):
+        return cmfast.joined
     if radio_format(path) or (kinds := stored_kinds(path)) & {"visibilities", "gains"}:
         return joining.joined
     return joined if "scan" in kinds else None

@@ -15,6 +15,7 @@ from xska21.core.msv4 import dataset_of
 from xska21.core.provenance import with_history
 from xska21.core.units import label, parse_unit
 from xska21.io.assembly import sky_cube, stored_frequency, weight_variable
+from xska21.io.cmfast import is_21cmfast, read_21cmfast
 from xska21.io.fits_sources import fits_source, saved_dataset
 from xska21.io.formats import VERSION_KEY, format_of, pop_version, required_format
 from xska21.io.frequency import given_frequency
@@ -45,6 +46,8 @@ class Reader:
         paths = expand(path)
         if is_csv(paths[0]):
             return self._in_cosmology(_opened(read_spectrum(paths, **vars(self)), paths))
+        if is_21cmfast(paths[0]):
+            return self._simulation(paths)
         if radio_format(paths[0]):
             return self._interferometer(paths)
         if format_of(paths[0]) == "fits" and holds_spectra(paths[0]):
@@ -60,6 +63,11 @@ class Reader:
         found = self._dataset(top, paths) if found is None else found
         found.set_close(top.close)
         return found
+
+    def _simulation(self, paths: list[Path]) -> xr.Dataset | xr.DataTree:
+        if len(paths) > 1 or self.variable is not None:
+            raise InputError("21cmFAST's files open whole, and only xs.open joins several")
+        return self._finished({"/": read_21cmfast(paths[0])}, paths)
 
     def _interferometer(self, paths: list[Path]) -> xr.Dataset | xr.DataTree:
         from xska21.io.radio.files import read_radio

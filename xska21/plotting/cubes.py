@@ -5,6 +5,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
+from xska21.core.epochs import is_light_cone
 from xska21.core.errors import InputError
 from xska21.core.model import good_values, pixel_dims
 from xska21.core.units import unit_of
@@ -96,10 +97,17 @@ def draw_modes(left: Axes, right: Axes, cleaned: xr.Dataset, note: str) -> None:
 
 def draw_slices(left: Axes, right: Axes, box: xr.Dataset, note: str) -> None:
     """A slice of a box across the line of sight, and one along it."""
-    sky = box.SKY.where(good_values(box))
-    for ax, (cut, up, along) in ((left, "zyx"), (right, "xyz")):
-        plane = sky.isel({cut: box.sizes[cut] // 2}).transpose(up, along).values
-        mesh = ax.pcolormesh(box[along], box[up], plane, rasterized=True, **colour_limits(plane))
-        ax.set(xlabel=f"{along} [Mpc]", ylabel=f"{up} [Mpc]", aspect="equal", facecolor="0.75")
-        ax.set_title(f"Middle of {cut}{note}", fontsize="medium")
-        ax.figure.colorbar(mesh, ax=ax, label=with_unit("brightness", unit_of(box.SKY)))
+    factor, unit = in_millikelvin(box.SKY) if "redshift" in box.coords else (1.0, unit_of(box.SKY))
+    sky = factor * box.SKY.where(good_values(box))
+    planes = dask.compute(*(sky.isel({cut: box.sizes[cut] // 2}) for cut in "zx"))
+    for ax, plane, along in zip((left, right), planes, "xz", strict=True):
+        values, evolves = plane.transpose("y", along).values, along == "z" and is_light_cone(box)
+        places = plane["redshift" if evolves else along]
+        mesh = ax.pcolormesh(places, plane.y, values, rasterized=True, **colour_limits(values))
+        ax.set(xlabel="redshift" if evolves else f"{along} [Mpc]", ylabel="y [Mpc]")
+        ax.set(aspect="auto" if evolves else "equal", facecolor="0.75")
+        title = f"{'Along' if along == 'z' else 'Across'} the line of sight"
+        if "redshift" in box.coords and along == "x":
+            title += f", at redshift {float(plane.redshift):.2f}"
+        ax.set_title(title + note, fontsize="medium")
+        ax.figure.colorbar(mesh, ax=ax, label=with_unit("brightness", unit))

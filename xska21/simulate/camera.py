@@ -69,9 +69,7 @@ class Camera:
         block = as_block(box, ("z", "y", "x"))
         xp, values, good, blank = namespace(block.values), block.values, block.good(), None
         if not good.all():
-            count = xp.maximum(good.sum(axis=(1, 2)), 1)
-            mean = xp.where(good, values, 0).sum(axis=(1, 2), dtype=np.float64) / count
-            values = xp.where(good, values, mean[:, None, None].astype(values.dtype))
+            values = xp.where(good, values, block.mean((1, 2)))
             blank = self.voxels.averaged(good.astype(np.float32)) < 0.5
         return self.voxels.smoothed(values, self.fwhm / FWHM_PER_SIGMA), blank
 

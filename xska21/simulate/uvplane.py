@@ -41,7 +41,7 @@ class UVPlane:
     def of(cls, array: Interferometer, track: Observation, voxels: Voxels, taper: float) -> Self:
         """For a ``track`` of one long sample, repeated until its ``hours`` are full."""
         waves, shape, pixel = SPEED_OF_LIGHT / voxels.frequency, voxels.shape, voxels.pixel
-        reach = min(track.max_baseline or np.inf, 0.5 * waves.max() / pixel)
+        reach = min(track.max_baseline or np.inf, 0.5 * waves.max() / pixel * (1 + 1 / min(shape)))
         cells = 2 * reach * pixel * max(shape) / waves.min()
         times = min(math.ceil(np.pi * track.interval / 86400 * cells), _MOST_TIMES)
         longest = min(track.max_baseline or np.inf, _FORESHORTENING * reach)
@@ -77,8 +77,6 @@ class UVPlane:
             table = np.diff(table[below] * (1 - part) + table[below + 1] * part, axis=0).T
         seconds = np.fft.ifftshift(table, 0)
         seconds[0, 0] = 0
-        # A wave at the Nyquist frequency has no mirror image in the map.
-        seconds[self.shape[0] // 2] = seconds[:, -1] = 0
         return np.where(seconds > 1e-12 * self.running[-1, -1], seconds, 0)
 
     def response(self, frequency: float, sefd: float, width: float) -> tuple[np.ndarray, ...]:

@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 
+from xska21.core.epochs import periodic_axes
 from xska21.geometry.modes import Harmonics
 from xska21.instrument.record import response_of
 from xska21.stats.filters import is_sole_cleaning
@@ -33,7 +34,10 @@ def contents(
     """
     state = {"noise": "included", "beam": "unknown", "signal_loss": "not cleaned"}
     if "z" in fields[0].dims:
-        state |= {"beam": "none", "signal_loss": "none"}
+        state |= {
+            "beam": "none" if periodic_axes(fields[0])[0] else "unknown",
+            "signal_loss": "none",
+        }
     if less_noise or crossed:
         state["noise"] = "subtracted" if less_noise else "only if shared"
     if any("beam_fwhm" in ds.coords for ds in fields):

@@ -9,7 +9,10 @@ import numpy as np
 import xarray as xr
 
 from xska21.core.coordinates import even_step
+from xska21.core.cosmology import cosmology_of
+from xska21.core.epochs import is_light_cone
 from xska21.core.errors import InputError
+from xska21.core.units import REST_FREQUENCY
 from xska21.geometry.bands import Bands, Bins, Reach, bin_edges, bin_index, indicator
 from xska21.geometry.cone import Cone
 from xska21.geometry.grid import Grid, grid_of
@@ -149,6 +152,10 @@ def _plan_volume(
     if grid is None:
         shape, extent = [ds.sizes[dim] for dim in "xyz"], _box_lengths(ds)
         space, nyquist = PeriodicBox(shape, extent.tolist()), np.pi * np.array(shape) / extent
+        if is_light_cone(ds):
+            # The modes that are level across the sky hold the mean's evolution.
+            least, most = (cuts or {}).get("k_perp", (0, np.inf))
+            cuts = {**(cuts or {}), "k_perp": (max(least, np.pi / extent[:2].max()), most)}
     else:
         space = Cone(grid, LineOfSight.of(ds), unrolled=kind != "spherical" or bool(cuts))
         extent, nyquist = space.extent, space.nyquist
@@ -189,11 +196,15 @@ def _plan_volume(
 
 def _in_wedge(ds: xr.Dataset, space: PeriodicBox | Cone, edge: WedgeEdge) -> np.ndarray:
     """The modes that lie under ``edge`` in any channel."""
-    if not isinstance(space, Cone):
-        raise InputError("a box has no redshift, and so no wedge; use k_perp= and k_par=")
-    line, modes = LineOfSight.of(ds), space.modes
-    slope = np.max(edge.slope(line) * space.scale / line.distance)
-    return (modes.k_par <= slope * modes.k_perp[:, None] + edge.buffer).ravel()
+    if isinstance(space, Cone):
+        line = LineOfSight.of(ds)
+        slope = np.max(edge.slope(line) * space.scale / line.distance)
+    elif "redshift" in ds.coords:
+        lowest = REST_FREQUENCY / (1 + ds.redshift.values.max()) + np.arange(2)
+        slope = edge.slope(LineOfSight.at(lowest, np.ones(2), cosmology_of(ds)))[0]
+    else:
+        raise InputError("the box has no redshift, and so no wedge; give xs.box one")
+    return (space.modes.k_par <= slope * space.modes.k_perp[:, None] + edge.buffer).ravel()
 
 
 def _plan_radial(ds: xr.Dataset, kind: Any, bins: Any) -> Plan:

@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from xska21.core.backend import Array, namespace
+from xska21.core.epochs import is_light_cone
 from xska21.core.errors import InputError
 from xska21.core.model import as_block
 from xska21.stats.errors import gaussian_errors, patch_errors
@@ -25,6 +26,9 @@ class Spectrometer:
     ) -> None:
         self.plan, blocks = plan, [as_block(field, plan.dims) for field in fields]
         self.values: list[Array] = [block.values for block in blocks]
+        if is_light_cone(setup.template):
+            across = tuple(map(plan.dims.index, "xy"))
+            self.values = [block.values - block.mean(across) for block in blocks]
         overlaps = np.ones(1)
         if len(pairs) > 1:
             weights = [b.weights() if setup.weighted else 1.0 * b.good() for b in blocks]
