@@ -19,20 +19,20 @@ def threads(count):
         yield
 
 
-def time_ratio(first, second, rounds):
+def time_ratio(first, second, rounds, clock=time.perf_counter):
     """Least time of one (function, thread count) over another's, taken in turn on one machine."""
     best = [float("inf")] * 2
     for _ in range(rounds):
         for number, (function, count) in enumerate((first, second)):
             with threads(count):
-                start = time.perf_counter()
+                start = clock()
                 function()
-                best[number] = min(best[number], time.perf_counter() - start)
+                best[number] = min(best[number], clock() - start)
     return best[0] / best[1]
 
 
 def ratio(first, second, rounds=15):
-    return time_ratio((first, 1), (second, 1), rounds)
+    return time_ratio((first, 1), (second, 1), rounds, time.process_time)
 
 
 def two_core_gain(function, rounds=25):
