@@ -113,7 +113,8 @@ def _fill(store: Path, marks: Path, lazy: dict[Hashable, xr.Variable], rows: lis
         )
         for n, row in enumerate(rows)
     }
-    graph = HighLevelGraph.from_collections(name, tasks, [places, *arrays])
+    needed: list[Any] = [places, *arrays]
+    graph = HighLevelGraph.from_collections(name, tasks, needed)
     da.Array(graph, name, [(1,) * len(rows)], meta=np.empty(0, bool)).compute()
 
 

@@ -66,6 +66,8 @@ class Galaxies:
     def __init__(self, catalogue: xr.Dataset, coords: xr.Dataset) -> None:
         if not isinstance(catalogue, xr.Dataset) or kind_of(catalogue) != "catalogue":
             raise InputError("the galaxies must be a Dataset from xs.catalogue")
+        if "ra" not in catalogue:
+            raise InputError("the galaxies have no place on the sky; give first_galaxies like=")
         if "frequency" not in coords.dims:
             raise InputError("galaxies need a cube; a box has no positions on the sky")
         self.coords, self.grid = coords, grid_of(coords)

@@ -7,13 +7,16 @@ import xarray as xr
 from scipy.ndimage import uniform_filter1d
 
 from xska21.core.backend import dataset_to_host
+from xska21.core.catalogue import density_table
 from xska21.core.coordinates import even_step
 from xska21.core.cosmology import cosmology_of
 from xska21.core.epochs import is_light_cone
 from xska21.core.errors import InputError
-from xska21.core.model import ascending, checked, extra_dims
-from xska21.core.options import Number, field_names
+from xska21.core.model import as_dataset, ascending, checked, extra_dims
+from xska21.core.options import Number, built, field_names
 from xska21.core.provenance import with_history
+from xska21.geometry.flat import FlatGrid
+from xska21.geometry.frames import frame_name, rotated, to_angles
 from xska21.numerics.random import stream
 from xska21.sky.early.astrophysics import Astrophysics
 from xska21.sky.early.collapse import CRITICAL
@@ -28,7 +31,9 @@ _UNITS = dict.fromkeys("xyz", "Mpc") | {"redshift": "1", "magnitude": "mag"}
 _UNITS |= {"halo_mass": "solMass", "star_formation": "solMass / yr"}
 
 
-def first_galaxies(box: xr.Dataset, /, *, faintest: float = -17.0, seed: int = 0) -> xr.Dataset:
+def first_galaxies(
+    box: xr.Dataset, /, *, faintest: float = -17.0, seed: int = 0, like: xr.Dataset | None = None
+) -> xr.Dataset:
     """A catalogue of the galaxies that lit one result of `reionization`. It is made at once.
 
     It is a Poisson sample with the model's luminosity function, which follows the box's
@@ -42,6 +47,9 @@ def first_galaxies(box: xr.Dataset, /, *, faintest: float = -17.0, seed: int = 0
         The limit in absolute UV magnitude.
     seed
         Of the sampling.
+    like
+        A cube that `~xska21.observe` made of this light cone. The galaxies then also have ``ra``,
+        ``dec`` and a selection function, as `~xska21.overdensity` and ``cross=`` need.
 
     Returns
     -------
@@ -55,7 +63,9 @@ def first_galaxies(box: xr.Dataset, /, *, faintest: float = -17.0, seed: int = 0
     names = field_names(Astrophysics)
     if lacking := [name for name in ("density", "redshift", *names) if name not in ds]:
         raise InputError(f"the box has no {lacking[0]}; give a result of simulate.reionization")
-    sources = Sources(Astrophysics(**{name: ds[name] for name in names}), cosmology_of(ds))
+    sources = Sources(
+        built(Astrophysics, {name: ds[name] for name in names}, "box"), cosmology_of(ds)
+    )
     faintest = Number("mag", least=_BRIGHTEST + 1, most=-5)(faintest, "faintest")
     rng = stream(seed, "first galaxies", int(ds.get("seed", 0)))
     cells, magnitude = _sample(ds, sources, faintest, rng)
@@ -69,8 +79,40 @@ def first_galaxies(box: xr.Dataset, /, *, faintest: float = -17.0, seed: int = 0
     found["star_formation"] = sources.galaxy_star_formation(mass, redshift)
     variables = {name: ("galaxy", found[name], {"units": unit}) for name, unit in _UNITS.items()}
     catalogue = xr.Dataset(variables, {"cosmology": ds.variables["cosmology"]})
+    if like is not None:
+        catalogue = catalogue.merge(_on_sky(catalogue, ds, like, sources, faintest))
     options = {"faintest": faintest, "seed": seed}
     return with_history(catalogue, ds, "simulate.first_galaxies", [], options)
+
+
+def _on_sky(
+    catalogue: xr.Dataset, cone: xr.Dataset, cube: xr.Dataset, sources: Sources, faintest: float
+) -> xr.Dataset:
+    """Where the galaxies are seen, with the cone's axis at the origin of the cube's projection."""
+    cube = checked(as_dataset(cube), "like=", ("flat",))
+    if not is_light_cone(cone):
+        raise InputError("like= needs a light cone; a box at one redshift has no place on the sky")
+    redshift = cone.redshift.values
+    distances = cosmology_of(cone).comoving_distance(redshift).to_value("Mpc")
+    distance, indices = np.interp(catalogue.z.values, cone.z.values, distances), []
+    for dim in "yx":
+        angle = np.degrees((catalogue[dim].values - cone[dim].values.mean()) / distance)
+        indices.append((angle - cube[dim].values[0]) / even_step(cube[dim].values, dim))
+    grid = FlatGrid(cube)
+    directions = rotated(
+        grid.directions_at(np.column_stack(indices)), frame_name(grid.frame), "icrs"
+    )
+    angles = zip(("ra", "dec"), to_angles(directions), strict=True)
+
+    def density(at: np.ndarray) -> np.ndarray:
+        return sources.luminosity_function(_magnitudes(faintest), at[:, None]).sum(axis=1) * _STEP
+
+    selection = density_table(density, redshift.min(), redshift.max())
+    return selection.assign({name: ("galaxy", values, {"units": "deg"}) for name, values in angles})
+
+
+def _magnitudes(faintest: float) -> np.ndarray:
+    return np.arange(faintest - _STEP / 2, _BRIGHTEST, -_STEP)
 
 
 def _shape(ds: xr.Dataset) -> tuple[int, ...]:
@@ -84,7 +126,7 @@ def _sample(
     steps = [even_step(ds[dim].values, dim) for dim in "xyz"]
     nx, ny, nz = _shape(ds)
     redshift = ds.redshift.values * np.ones(nz)
-    magnitudes = np.arange(faintest - _STEP / 2, _BRIGHTEST, -_STEP)
+    magnitudes = _magnitudes(faintest)
     counts = sources.luminosity_function(magnitudes, redshift[:, None])
     counts *= _STEP * np.prod(steps) * nx * ny
     if counts.sum() > _MOST_GALAXIES:
