@@ -19,6 +19,7 @@ from tests.support.scheduling import computing_forbidden
 from xska21.core.backend import dataset_to_host, namespace
 from xska21.simulate.early.mesh import Mesh
 from xska21.simulate.early.moving import deposited, stretched
+from xska21.sky.early.history import History
 from xska21.sky.early.sources import Sources
 
 simulate = xs.simulate.reionization
@@ -122,8 +123,6 @@ def test_distortions_are_those_of_kaiser(number, mu2):
 
 
 def test_an_even_universe_has_the_global_signal():
-    from xska21.sky.early.history import History
-
     history, redshifts = History(xs.sky.Astrophysics(), Planck18), np.array([12.0, 16.0, 30.0])
     box = simulate(initial_density=np.zeros((4, 4, 4)), size=20, redshift=redshifts)
     np.testing.assert_allclose(box.SKY[:, 0, 0, 0], history.brightness(redshifts), rtol=0.03)
@@ -278,7 +277,8 @@ def test_galaxies_have_the_luminosity_function_and_the_bias_of_their_halos():
     wanted = box.luminosity_function.sel(epoch=8, magnitude=slice(-20, -17.5)) * 0.5 * 256**3
     np.testing.assert_allclose(counts, wanted, rtol=0.08)
     assert cells.galaxy_bias_ratio(box, -17) == pytest.approx(1, abs=0.15)
-    assert np.average(box.neutral_fraction, weights=cells.gridded(galaxies, box)) < 0.15
+    near_galaxies = np.average(box.neutral_fraction, weights=cells.gridded(galaxies, box))
+    assert near_galaxies < box.neutral_fraction.mean() / 2
 
 
 def test_the_galaxies_of_a_cone_thin_out_with_redshift():

@@ -16,7 +16,7 @@ def peer_cosmology(sigma8=0.8102):
 
 def stored_run(data):
     folder = data / "reionization"
-    (initial,) = np.load(folder / "coeval_64_ics.npz").values()
+    initial = np.load(folder / "coeval_64_ics.npz")["lowres_density"]
     return initial, [dict(np.load(folder / f"coeval_64_z{z}.npz")) for z in REDSHIFTS]
 
 
