@@ -56,6 +56,7 @@ from .stats.splits import join_splits as join_splits
 from .stats.stacking import stack as stack
 from .validation.amplitude import fit_amplitude as fit_amplitude
 from .validation.covariance import covariance as covariance
+from .validation.monopole.fitting import fit_signal as fit_signal
 from .validation.nulls import null_test as null_test
 from .validation.transfer import transfer_function as transfer_function
 from .validation.windows import window_functions as window_functions

@@ -55,6 +55,7 @@ class Accessor:
     covariance = _Forward()
     predict = _Forward()
     fit_amplitude = _Forward()
+    fit_signal = _Forward()
     null_test = _Forward()
     bispectrum = _Forward()
     betti = _Forward()

@@ -1,6 +1,9 @@
 """21cmFAST's published runs of Cosmic Dawn, and the contract's calls for global spectra."""
 
+from functools import cache
+
 import numpy as np
+import pandas as pd
 
 import xska21 as xs
 from xska21.sky.early.history import History
@@ -40,3 +43,59 @@ def errors_of_histories(runs):
         "thomson": np.array([history.thomson_depth() for history in histories]) / 10 ** runs["tau"]
         - 1,
     }
+
+
+def random_trough(rng):
+    limits = {"amplitude": (0.15, 0.8), "centre": (65e6, 90e6), "width": (8e6, 25e6)}
+    truth = {name: rng.uniform(*pair) for name, pair in limits.items()}
+    return truth | {"flattening": rng.uniform(2, 10)}
+
+
+def random_galaxies(rng):
+    limits = {"stellar_fraction": (-2, -0.7), "escape_fraction": (-1.5, -0.7)}
+    limits |= {"turnover_mass": (8.2, 9.5), "xray_luminosity": (39, 41.5)}
+    return {name: 10 ** rng.uniform(*pair) for name, pair in limits.items()}
+
+
+def recoveries(model, seeds, form="log-polynomial", ionosphere=False, hours=100):
+    """For each seed a new truth and new noise: a row for each parameter of the fit.
+
+    ``excess`` is the fit's χ² less the truth's, which is positive only if the search has failed.
+    """
+    is_physical, rows = model == "physical", []
+    frequency = np.linspace(50e6, 200e6 if is_physical else 100e6, 128)
+    sky = xs.sky.SmoothForeground()
+    if form != sky.form:
+        sky = xs.sky.SmoothForeground(form, (1750, -90, -85))
+    for seed in seeds:
+        truth = (random_galaxies if is_physical else random_trough)(np.random.default_rng(seed))
+        signal = xs.simulate.global_signal(model, frequency=frequency, **truth)
+        options = {"foreground": sky, "ionosphere": ionosphere, "hours": hours}
+        seen, clean = (
+            xs.simulate.global_spectrum(signal, seed=seed, noise=noise, **options)
+            for noise in (True, False)
+        )
+        fit = seen.ska.fit_signal(model, foreground=form, ionosphere=ionosphere)
+        excess = float(fit.chi2 - ((seen.SPECTRUM - clean.SPECTRUM) ** 2 * seen.WEIGHT).sum())
+        for name, value in truth.items():
+            name, value = (f"log10_{name}", np.log10(value)) if is_physical else (name, value)
+            pull = float((fit[name] - value) / fit[f"{name}_error"])
+            states = bool(fit.constrained.sel(parameter=name)), bool(fit.converged)
+            rows.append((seed, name, pull, *states, excess))
+    columns = ["seed", "name", "pull", "constrained", "converged", "excess"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+@cache
+def one_antenna():
+    rng = np.random.default_rng(5)
+    signal = xs.simulate.global_signal("flattened-gaussian", frequency=np.linspace(55e6, 99e6, 48))
+    seen = xs.simulate.global_spectrum(signal, hours=1000).drop_vars("signal")
+    flag = ("frequency", rng.random(48) < 0.1, {"units": "1"})
+    return seen.assign(FLAG=flag)
+
+
+SAMPLES = {"one antenna": one_antenna}
+CALLS = {"fit_signal": lambda ds: ds.ska.fit_signal(free=["amplitude", "width"])}
+CASES = [("fit_signal", "one antenna")]
+EXEMPT = {}

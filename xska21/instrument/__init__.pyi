@@ -8,6 +8,7 @@ from .interferometer import Interferometer as Interferometer
 from .interferometer import hexagon as hexagon
 from .interferometer import load_array as load_array
 from .ionosphere import Ionosphere as Ionosphere
+from .layers import LayeredIonosphere as LayeredIonosphere
 from .layouts import Layout as Layout
 from .layouts import layout as layout
 from .patterns import BeamTable as BeamTable

@@ -21,7 +21,7 @@ HEIGHT = 3e5
 #: At 150 MHz, where diffractive scales are stated.
 TEC_PER_RADIAN = 150e6 / abs(PHASE_PER_TEC)
 
-_EARTH_RADIUS = 6.371e6
+EARTH_RADIUS = 6.371e6
 _WAVES = 512
 _INNER_SCALE = 200.0
 
@@ -34,9 +34,9 @@ def pierce_points(
     ``positions`` and ``directions`` are east, north and up. A point is the sum of an antenna's
     part, (antenna, 2), and a direction's, (..., 2): the array is small beside the height.
     """
-    up, shell = np.abs(directions[..., 2]), _EARTH_RADIUS + height
-    along = np.sqrt(shell**2 - _EARTH_RADIUS**2 * (1 - up**2))
-    distance = along - _EARTH_RADIUS * up
+    up, shell = np.abs(directions[..., 2]), EARTH_RADIUS + height
+    along = np.sqrt(shell**2 - EARTH_RADIUS**2 * (1 - up**2))
+    distance = along - EARTH_RADIUS * up
     return positions[:, :2], distance[..., None] * directions[..., :2], shell / along
 
 

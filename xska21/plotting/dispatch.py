@@ -18,6 +18,7 @@ from xska21.plotting.coverage import draw_coverage
 from xska21.plotting.cubes import draw_cube, draw_eigenvalues, draw_flags, draw_modes, draw_slices
 from xska21.plotting.gains import draw_gains
 from xska21.plotting.galaxies import draw_catalogue, draw_history
+from xska21.plotting.monopole import draw_global, draw_signal_fit
 from xska21.plotting.noise import draw_noise
 from xska21.plotting.scores import draw_radars, draw_residuals, radar_height, ranked
 from xska21.plotting.spectra import draw_spectrum, draw_transfer
@@ -58,6 +59,8 @@ _RESULTS: dict[Any, tuple[int, Callable[..., None]]] = {
     "stack": (2, draw_stack),
     "catalogue": (2, draw_catalogue),
     "eigenvalues": (1, _eigenvalues),
+    "global": (1, draw_global),
+    "foreground_residual": (2, draw_signal_fit),
     "noise_density": (1, draw_noise),
     "occupancy": (3, _occupancy),
     "bispectrum": (1, shapes.draw_bispectrum),

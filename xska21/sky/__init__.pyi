@@ -10,6 +10,8 @@ from .hi import HI as HI
 from .leakage import Leakage as Leakage
 from .matter import growth as growth
 from .matter import linear_power as linear_power
+from .monopole import FlattenedGaussian as FlattenedGaussian
+from .monopole import SmoothForeground as SmoothForeground
 from .points import point_sources as point_sources
 from .scene import Component as Component
 from .sources import PointSources as PointSources

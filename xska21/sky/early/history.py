@@ -11,6 +11,7 @@ from scipy.special import sici
 
 from xska21.core.errors import InputError
 from xska21.core.options import Number
+from xska21.core.units import REST_FREQUENCY
 from xska21.sky.early import atoms, radiation
 from xska21.sky.early.astrophysics import Astrophysics
 from xska21.sky.early.atoms import HELIUM, LIGHT, MEGAPARSEC, Gas
@@ -68,7 +69,7 @@ class History:
         baryons = collapse.density * collapse.baryon_share * _SUN / MEGAPARSEC**3
         self._today = baryons * (1 - atoms.HELIUM_MASS) / _PROTON
         self._hydrogen, self._expansion, self._cmb = self._background(np.expm1(EPOCHS))
-        self._bubbles = self._reionize(Number(least=0, most=50)(clumping, "clumping"))
+        self._bubbles = self._reionize(checked_clumping(clumping))
 
     def ionised_share(self, redshift: Any) -> np.ndarray:
         """The share of the gas that lies in ionised bubbles."""
@@ -201,10 +202,22 @@ def _windows(collapse: Collapse, lookback: tuple[float], edges: tuple[float]) ->
     return np.diff(sici(phases.cumsum(axis=2))[0], prepend=0) / phases
 
 
+def checked_clumping(clumping: Any) -> float:
+    """``clumping`` as a number, once it is seen to be a possible one."""
+    return float(Number(least=0, most=50)(clumping, "clumping"))
+
+
+def redshift_of(frequency: np.ndarray) -> np.ndarray:
+    """Of the 21-cm line, at frequencies in Hz."""
+    if frequency.max() > REST_FREQUENCY:
+        raise InputError("the 21-cm line is seen only below 1420 MHz; check the frequencies")
+    return REST_FREQUENCY / frequency - 1
+
+
 def _epoch(redshift: Any) -> np.ndarray:
     values = np.asarray(redshift, float)
     if not ((values >= 0) & (values <= 1500)).all():
-        raise InputError("redshift must be from 0 to 1500, or frequency from 1 to 1420 MHz")
+        raise InputError("redshift must be from 0 to 1500")
     return np.log1p(values)
 
 
