@@ -13,7 +13,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import xska21 as xs
-from tests.support import averages, cones, device, images, shapes, skies, solutions, waterfalls
+from tests.support import (
+    averages,
+    cones,
+    dawn,
+    device,
+    images,
+    shapes,
+    skies,
+    solutions,
+    waterfalls,
+)
 from tests.support.scheduling import computing_forbidden
 from xska21.core.backend import beside, dataset_to_host, namespace
 from xska21.core.model import kind_of, layout_of
@@ -141,7 +151,7 @@ CASES += waterfalls.CASES
 CALLS = waterfalls.CALLS | CALLS
 # Each of these lists calls on an interferometer's data, and the reasons for any exemptions.
 SAMPLES, EXEMPT = {}, {}
-for stage in (averages, cones, images, solutions, shapes):
+for stage in (averages, cones, dawn, images, solutions, shapes):
     CASES += stage.CASES
     CALLS |= stage.CALLS
     SAMPLES |= stage.SAMPLES
@@ -310,7 +320,7 @@ def test_further_dimensions_are_looped_over(call, grid, request):
 def test_results_stay_on_the_device(call, grid, lazy, place):
     xp = device.xp if place == "stand-in" else pytest.importorskip("cupy")
     ds = sample(grid)
-    ds = ds.chunk({main(ds).dims[1]: 100 if grid == "healpix" else 8}) if lazy else ds
+    ds = ds.chunk({main(ds).dims[:2][-1]: 100 if grid == "healpix" else 8}) if lazy else ds
     moved = ds.copy(data={name: beside(v.data, xp.empty(0)) for name, v in ds.data_vars.items()})
     result = CALLS[call](moved).compute()
     assert all(namespace(values.data) is xp for values in result.data_vars.values())

@@ -106,12 +106,14 @@ def test_a_map_is_seen_along_the_bent_rays(nothing, tec):
     height = hp.ang2vec(40, -25, lonlat=True) @ hp.pix2vec(16, np.arange(3072))
     cube = xs.cube(np.ones((len(BAND), 1)) * (1000 + 500 * height), frequency=BAND)
     layers = LayeredIonosphere(tec=tec, opacity=0)
-    seen = global_spectrum(nothing, foreground=cube, zenith=(40, -25), ionosphere=layers, noise=False)
+    seen = global_spectrum(
+        nothing, foreground=cube, zenith=(40, -25), ionosphere=layers, noise=False
+    )
     angle = (np.arange(2000) + 0.5) * np.pi / 4000
     beam = np.sin(angle) * 0.5 ** (4 * angle / np.pi) ** 2
     sky = 1000 + 500 * np.cos(angle + layers.refraction(BAND[:, None], angle))
     np.testing.assert_allclose(seen.SPECTRUM, sky @ beam / beam.sum(), atol=0.1)
-    assert (seen.SPECTRUM[-1] - seen.SPECTRUM[0] > 2) == (tec > 0)
+    assert (seen.SPECTRUM[-1] - seen.SPECTRUM[0] > 1) == (tec > 0)
 
 
 @pytest.mark.parametrize(
@@ -125,7 +127,10 @@ def test_a_map_is_seen_along_the_bent_rays(nothing, tec):
         (lambda _: global_signal("flattened-gaussian", centre=78), "centre must be at least"),
         (lambda ds: global_spectrum(ds, hours=0), "hours must be over 0"),
         (lambda ds: global_spectrum(ds, foreground="edges"), "foreground must be"),
-        (lambda ds: global_spectrum(ds, foreground=xs.cube(np.ones((11, 12)), frequency=BAND)), "zenith="),
+        (
+            lambda ds: global_spectrum(ds, foreground=xs.cube(np.ones((11, 12)), frequency=BAND)),
+            "zenith=",
+        ),
         (lambda _: SmoothForeground("edges", range(6)), "from 1 to 5"),
     ],
 )

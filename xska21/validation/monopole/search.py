@@ -34,7 +34,7 @@ def fit_spectrum(
     good = weight > 0
     if (dof := int(good.sum()) - setup.n_terms - len(setup.ranges)) < 1:
         return _unfitted(setup, np.where(good, kelvin, np.nan))
-    data = np.where(good, kelvin, 0), np.sqrt(weight)
+    data = np.where(good, kelvin, 0), np.sqrt(weight if is_absolute else weight / weight.max())
     problem, smooth = Problem(setup, *data), Problem(replace(setup, signal=None), *data)
     without = _descend(smooth, np.array(_NIGHT[: len(setup.layers)]))
     minima = [_descend(problem, start) for start in _starts(setup, smooth, without.places)]
@@ -109,7 +109,7 @@ def _descend(problem: Problem, start: np.ndarray) -> _Minimum:
         diff_step=_STEP,
         max_nfev=_MOST_CALLS,
         ftol=1e-7,
-        gtol=None,
+        gtol=1e-14,
     )
     return _Minimum(found.x - 1, 2 * found.cost, found.success)
 
@@ -131,7 +131,7 @@ def _starts(setup: Setup, smooth: Problem, layers: np.ndarray) -> list[np.ndarra
         places = np.column_stack([(best - low) / (high - low), places[:, 1:]])
     chosen: list[np.ndarray] = []
     for place in places[np.argsort(scale**2 * norm - 2 * scale * overlap)]:
-        # The last is left out: examples that differ only in flattening reach one minimum.
+        # The first three parameters shape the signal most, and so set which minimum is reached.
         if all(np.abs(place - other)[:3].max() > _APART for other in chosen):
             chosen.append(place)
         if len(chosen) == _STARTS or not len(place):
