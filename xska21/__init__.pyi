@@ -48,6 +48,7 @@ from .stats.prediction import predict as predict
 from .stats.shapes.bispectra import bispectrum as bispectrum
 from .stats.shapes.bubbles import bubble_sizes as bubble_sizes
 from .stats.shapes.onepoint import moments as moments
+from .stats.shapes.segmenting import segment as segment
 from .stats.shapes.topology import betti as betti
 from .stats.shapes.topology import minkowski as minkowski
 from .stats.shapes.wavelets import scattering as scattering

@@ -63,6 +63,7 @@ class Accessor:
     bubble_sizes = _Forward()
     scattering = _Forward()
     moments = _Forward()
+    segment = _Forward()
     stack = _Forward()
     coadd = _Forward()
     overdensity = _Forward()

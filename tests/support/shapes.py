@@ -63,6 +63,17 @@ def images():
     return xs.cube(values, frequency=frequency, pixel_size=0.02, **_flagged(shape))
 
 
+def segmented(ds, method):
+    """Without what is given back as it came."""
+    return ds.ska.segment(method)[["ionized", "neutral_fraction"]]
+
+
+def matthews(found, truth):
+    """Of two masks; zero if either is uniform."""
+    found, truth = (np.asarray(mask, bool).ravel() for mask in (found, truth))
+    return float(np.corrcoef(found, truth)[0, 1]) if found.std() and truth.std() else 0.0
+
+
 SAMPLES = {"light cone": light_cone, "images": images}
 CALLS = {
     "bispectrum": lambda ds: ds.ska.bispectrum(bins=3),
@@ -74,5 +85,6 @@ CALLS = {
     "moments": lambda ds: ds.ska.moments(),
 }
 CASES = [(call, "light cone") for call in CALLS]
-CASES += [("betti", "images"), ("moments", "images")]
+CALLS |= {f"segment-{m}": lambda ds, m=m: segmented(ds, m) for m in xs.stats.SEGMENTERS}
+CASES += [(call, "images") for call in CALLS if call.startswith(("betti", "moments", "segment"))]
 EXEMPT = {}

@@ -43,11 +43,14 @@ class Verb(Protocol[Options]):
 
 
 def verb(
-    *kinds: Kind, whole: Callable[[dict[str, Any]], list[str]] = lambda _: []
+    *kinds: Kind,
+    whole: Callable[[dict[str, Any]], list[str]] = lambda _: [],
+    adds: bool = False,
 ) -> Callable[[Callable[Concatenate[xr.Dataset, Options], xr.Dataset]], Verb[Options]]:
     """Make a verb of a function that handles one Dataset of ``kinds``, with no extra dimension.
 
-    From the call's options, ``whole`` names any that it must see whole.
+    From the call's options, ``whole`` names any that it must see whole. If what it ``adds``
+    beside the data is the point, even a DataArray gets a Dataset back.
     """
 
     def decorate(function: Callable[Concatenate[xr.Dataset, Options], xr.Dataset]) -> Verb[Options]:
@@ -59,7 +62,7 @@ def verb(
             result = _over_extra_dims(function, ds, args, kwargs, whole(kwargs))
             result = with_history(result, ds, function.__name__, args, kwargs)
             kind = kind_of(result)
-            if isinstance(data, xr.DataArray) and kind in LAYOUTS:
+            if isinstance(data, xr.DataArray) and kind in LAYOUTS and not adds:
                 return as_dataarray(result, LAYOUTS[kind][0])
             return result
 

@@ -118,7 +118,8 @@ def plot(
         ds = checked(ds, "plot", (*CUBES, "box", *WATERFALLS, "gains"))
         note, ds = first_plane(ds, [] if view == "gains" else list(extra_dims(ds)))
         axes = _axes(ax, 2)
-        _VIEWS[kind][view](axes[0], axes[1], ds, note)
+        segmented = view is None and "ionized" in ds
+        (shapes.draw_segments if segmented else _VIEWS[kind][view])(axes[0], axes[1], ds, note)
     return cast("Figure", axes[0].figure)
 
 

@@ -4,13 +4,16 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+import dask
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.colors import SymLogNorm
 
+from xska21.core.model import good_values
 from xska21.core.units import unit_of
 from xska21.plotting.style import (
+    colour_limits,
     each_curve,
     first_plane,
     in_millikelvin,
@@ -206,3 +209,33 @@ def draw_scattering(left: Axes, right: Axes, ds: xr.Dataset) -> None:
     _finish(
         right, "Second order", yscale=scale, xlabel="pair of scales [Mpc]", ylabel="$S_2 / S_1$"
     )
+
+
+def draw_segments(left: Axes, right: Axes, ds: xr.Dataset, note: str) -> None:
+    """The outline of the ionised cells on a slice; and the neutral fraction, or those cells."""
+    along = "frequency" if "frequency" in ds.dims else "z"
+    history = ds.get("neutral_fraction")
+    evolves = history is not None and history.dims == (along,)
+    fields = xr.Dataset({"sky": ds.SKY.where(good_values(ds)), "ionized": ds.ionized})
+    cut = {"x": ds.sizes["x"] // 2} if evolves else {along: ds.sizes[along] // 2}
+    plane, history = dask.compute(fields.isel(cut).transpose("y", ...), history)
+    x, xlabel = _shown(plane.redshift, "redshift") if evolves else _shown(plane.x, "x")
+    sky, name = _shown(plane.sky, "brightness")
+    mesh = left.pcolormesh(x, plane.y, sky, rasterized=True, **colour_limits(sky.values))
+    left.figure.colorbar(mesh, ax=left, label=name)
+    if 0 < (plane.ionized > 0.5).sum() < plane.ionized.count():
+        colour = "k" if mesh.cmap.name == "RdBu_r" else "c"
+        left.contour(x, plane.y, plane.ionized, [0.5], colors=colour, linewidths=0.8)
+    labels = {"xlabel": xlabel, "ylabel": _shown(plane.y, "y")[1], "facecolor": "0.75"}
+    _finish(left, f"Outline of ionised regions{note}", **labels)
+    if evolves:
+        _draw_quantity(right, history, "neutral fraction")
+        _finish(right, "History", ylim=(-0.03, 1.03))
+        return
+    right.pcolormesh(x, plane.y, plane.ionized, vmin=0, vmax=1, cmap="gray", rasterized=True)
+    known = history is not None and not history.ndim
+    _finish(
+        right, "Ionised in white" + (f"; {float(history):.0%} neutral" if known else ""), **labels
+    )
+    for ax in (left, right):
+        ax.set_aspect("equal")

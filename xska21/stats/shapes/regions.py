@@ -9,6 +9,9 @@ import xarray as xr
 from xska21.core.backend import Array, namespace, to_host
 from xska21.core.errors import InputError
 from xska21.core.units import in_units, label, unit_of
+from xska21.stats.shapes.phases import Stack
+from xska21.stats.shapes.segmenting import Histogram, segment
+from xska21.stats.shapes.stages import Patches
 from xska21.stats.shapes.volume import Volume, boxed, field_of
 
 _MOST_THRESHOLDS = 255
@@ -62,6 +65,18 @@ class Regions:
         return self.thresholds.values.ravel() * (-1 if self.below else 1)
 
 
+class _Guarded(Histogram):
+    """Refuses a mask that was put in a box, whose ones would be taken for neutral gas."""
+
+    def cells(self, maps: np.ndarray, stack: Stack, patches: Patches) -> np.ndarray:
+        if np.fmin.reduce(maps, None) >= 0 and 0.5 < np.fmax.reduce(maps, None) <= 1:
+            raise InputError(
+                "SKY runs from 0 to 1, like a fraction and unlike a brightness; give "
+                "threshold=0.5, and below=True to measure its zeros"
+            )
+        return super().cells(maps, stack, patches)
+
+
 def _spread(fluctuations: Array, known: Array | None) -> float:
     count = fluctuations.size if known is None else int(known.sum())
     return float((fluctuations.astype(np.float64) ** 2).sum() / count) ** 0.5
@@ -74,7 +89,10 @@ def regions_of(
     if threshold is not None and sigma is not None:
         raise InputError("give threshold= or sigma=, not both")
     if threshold is None and sigma is None:
-        if field is None or field not in _FRACTIONS:
+        if field is None and "ionized" not in data:
+            data = segment(data, _Guarded())
+        field = field or "ionized"
+        if field not in _FRACTIONS:
             raise InputError(f"give threshold= or sigma= to say which cells of {field} to measure")
         threshold, below = 0.5, _FRACTIONS[field] != below
     box, volume = boxed(field_of(data, field), periodic)

@@ -55,7 +55,9 @@ class Volume:
         if good.all():
             return block.values, None
         if not good.any():
-            raise InputError("every voxel is missing; check FLAG and WEIGHT")
+            raise InputError(
+                "every voxel is missing; check FLAG and WEIGHT, and what segment could tell"
+            )
         xp = namespace(good)
         values = bridged(xp.where(good, block.values, np.nan), self.cell, self.periodic)
         known = xp.isfinite(values)
