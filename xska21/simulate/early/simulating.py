@@ -97,7 +97,7 @@ def reionization(
         is_cone=light_cone is not None,
         saturated=saturated,
         redshift_space=redshift_space,
-        fields=tuple(dict.fromkeys(["SKY", *([fields] if isinstance(fields, str) else fields)])),
+        fields=tuple(dict.fromkeys(["SKY", *np.ravel(fields).tolist()])),
         like=namespace(initial).empty(0),
     )
     initial = None if initial_density is None else initial
