@@ -1,6 +1,7 @@
 from . import averaging as averaging
 from . import calibration as calibration
 from . import foregrounds as foregrounds
+from . import inference as inference
 from . import instrument as instrument
 from . import mapmaking as mapmaking
 from . import rfi as rfi
@@ -17,6 +18,7 @@ from .core.constructors import box as box
 from .core.constructors import cube as cube
 from .core.constructors import global_spectrum as global_spectrum
 from .core.constructors import scan as scan
+from .core.errors import ConvergenceWarning as ConvergenceWarning
 from .core.errors import InputError as InputError
 from .core.errors import InputWarning as InputWarning
 from .core.provenance import __version__ as __version__

@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class InputWarning(UserWarning):
     """The result will be right, but the input makes it needlessly costly."""
+
+
+class ConvergenceWarning(UserWarning):
+    """A sampler stopped before its draws could be trusted. Its result says so too."""

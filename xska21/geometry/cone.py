@@ -45,7 +45,7 @@ class Cone:
         directions = grid.directions @ local_axes(grid).T
         self._directions = _unroll(grid, directions) if unrolled else directions
         self._distance, self._unrolled = line.distance, unrolled
-        self._shells = _shells(line.distance) if unrolled else [slice(None)]
+        self._shells = shells(line.distance) if unrolled else [slice(None)]
         #: For each channel, the length across the sky that one radian stands for.
         self.scale = line.distance.copy()
         if unrolled:
@@ -187,7 +187,7 @@ def _packed(fields: list[np.ndarray]) -> tuple[np.ndarray, list[float]]:
     return points.ravel(), sizes
 
 
-def _shells(distance: np.ndarray) -> list[slice]:
+def shells(distance: np.ndarray) -> list[slice]:
     """Runs of channels, from far to near, each within a small ratio of distance."""
     depth = np.log(distance[0] / distance)
     count = math.ceil(depth[-1] / math.log(_DEEPEST_SHELL))

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from xska21.core.backend import namespace
+
 # Rounding leaves about this share of the first residual's square.
 _ROUNDING = 1e-24
 
@@ -30,10 +32,11 @@ def conjugate_gradients(
     A column stops when its residual times its preconditioned residual is under its ``goal``, so
     what it becomes does not depend on the others. From then on ``product`` gets zeros for it.
     """
-    values, residual, iterations = np.zeros_like(right), right.copy(), np.zeros(right.shape[1], int)
+    xp = namespace(right)
+    values, residual, iterations = xp.zeros_like(right), right.copy(), xp.zeros(right.shape[1], int)
     direction = precondition(residual)
     size = _dot(residual, direction)
-    goal = np.maximum(goal, _ROUNDING * size)
+    goal = xp.maximum(goal, _ROUNDING * size)
     for _ in range(most):
         if not (active := size > goal).any():
             break
@@ -49,8 +52,10 @@ def conjugate_gradients(
 
 
 def _dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->j", first, second)
+    if first.shape[1] == 1:
+        return (first.T @ second)[0]
+    return namespace(first).einsum("ij,ij->j", first, second)
 
 
 def _ratio(above: np.ndarray, below: np.ndarray, active: np.ndarray) -> np.ndarray:
-    return np.divide(above, below, out=np.zeros_like(above), where=active & (below > 0))
+    return above / namespace(above).where(active & (below > 0), below, np.inf)

@@ -1,0 +1,2 @@
+from .chains import Chains as Chains
+from .sampling import gibbs as gibbs

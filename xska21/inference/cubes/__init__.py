@@ -1,0 +1,1 @@
+"""The Gibbs sampler of a cube: its signal, band powers and foregrounds."""

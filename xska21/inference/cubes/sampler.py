@@ -1,0 +1,156 @@
+"""Kernel: one step of the sampler. Data are in units of their noise, as (pixel, channel).
+
+A step draws the signal and all the foregrounds together, since they are degenerate. Band powers
+given that signal would hardly move where it lies under the noise. So they are drawn with the signal
+integrated out, given auxiliary data whose noise is independent from wave to wave.
+
+References
+----------
+Wandelt, Larson & Lakshminarayanan (2004), Phys. Rev. D 70, 083511.
+Marnissi et al. (2018), Entropy 20, 110.
+"""
+
+import math
+from collections.abc import Callable
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from xska21.core.backend import Array, beside, namespace, to_host
+from xska21.inference.chains import Draw
+from xska21.inference.cubes.bands import Bands, band_edges, stepped
+from xska21.inference.cubes.foregrounds import Foregrounds
+from xska21.inference.cubes.preconditioner import Preconditioner
+from xska21.inference.cubes.waves import Waves
+from xska21.numerics.conjugate import conjugate_gradients
+from xska21.numerics.random import Key, normal_rows, stream
+
+# The square of a draw's error in posterior widths, summed over every parameter.
+_TOLERANCE, _MOST_ITERATIONS = 1e-2, 2000
+# Each costs a fifth of the joint draw, and helps the faint bands as much.
+_SWEEPS = 3
+_START_SCATTER = 0.5
+
+
+class CubeSampler:
+    """The powers that it gives are in units of the noise's variance times the mean voxel."""
+
+    def __init__(self, data: Array, waves: Waves, sky: Foregrounds, bins: Any) -> None:
+        self.data, self.waves, self.sky = data, waves.beside(data), sky
+        weight = to_host(sky.weight).astype(float)
+        heaviest = weight.max(axis=0)
+        reach = heaviest * waves.gain**2
+        bound = np.column_stack([reach[:, run].max(axis=1) for run in waves.shells])
+        levels, level = stepped(bound.clip(1e-12 * bound.max()))
+        level = level.repeat([run.stop - run.start for run in waves.shells], axis=1)
+        self._bound, self._headroom, self._slack, self._noise = (
+            beside(array.astype(data.dtype), data)
+            for array in (
+                levels[level],
+                np.sqrt(levels[level] - reach),
+                np.sqrt(heaviest - weight),
+                np.where(weight > 0, weight, np.inf) ** -0.5,
+            )
+        )
+        #: About the precision with which the data see each wave.
+        self.precision = self._mean_precision(waves, weight)
+        clear = waves.k[waves.multipole.argsort()[sky.maps.shape[1] :], sky.spectra.shape[1] :]
+        self.edges = band_edges(bins, waves.k, clear)
+        self.band = np.searchsorted(self.edges, waves.k, "right") - 1
+        self._band = beside(self.band, data)
+        self.bands = Bands.of(self.band, level, levels, self._estimate(), data)
+        self._guess = Preconditioner(self.waves, sky, self.bands.estimate[self.band])
+
+    def _mean_precision(self, waves: Waves, weight: np.ndarray) -> np.ndarray:
+        channels = np.sum(self.sky.mean_root**2, axis=1)
+        whole = weight.mean(axis=0) @ waves.along**2
+        left = np.sum((waves.along.T @ self.sky.mean_root) ** 2, axis=1) * weight.any(axis=1).mean()
+        beam = (waves.gain**2 * channels) @ waves.along**2 / (channels @ waves.along**2 + 1e-300)
+        return beam * np.minimum(left, whole) * (waves.multipole > 0)[:, None] + 1e-30
+
+    def _estimate(self) -> np.ndarray:
+        """A rough power for each band, no lower than its error."""
+        sums = to_host(self.waves.gathered(self.sky.weigh(self.data))).astype(float)
+        excess, norm = (
+            np.bincount(self.band.ravel(), terms.ravel())
+            for terms in (sums**2 - self.precision, self.precision**2)
+        )
+        # A band that the foregrounds fill has no estimate of its own.
+        estimate = np.maximum(excess / norm, np.sqrt(2 / norm))
+        return np.where(norm > 1e-40, estimate, estimate[norm.argmax()])
+
+    def start(self, key: Key) -> dict[str, Array]:
+        """No signal, and powers scattered about their estimate."""
+        scatter = stream(*key).lognormal(0, _START_SCATTER, len(self.bands.estimate))
+        spectra = np.zeros((self.sky.maps.shape[1], self.sky.shapes.shape[1]), self.data.dtype)
+        power = (self.bands.estimate * scatter).clip(*self.bands.limits)
+        return {"power": power, "signal": 0 * self.data, "spectra": spectra}
+
+    def step(self, state: dict[str, Array], key: Key, number: int) -> Draw:
+        """The fields given the powers, and then the powers."""
+        uses, rng, power = count(), stream(*key), state["power"]
+
+        def normal(shape: tuple[int, ...] = self.data.shape) -> Array:
+            draws = normal_rows((*key, next(uses)), slice(0, 1), max(math.prod(shape), 1))
+            return beside(draws[0, : math.prod(shape)].reshape(shape), self.data)
+
+        signal, spectra = (beside(state[name], self.data) for name in ("signal", "spectra"))
+        signal, spectra, stats = self._fields(signal, spectra, self._prior(power), normal)
+        of_maps = self.sky.seen(spectra)
+        data = self.data - of_maps
+        for _ in range(_SWEEPS):
+            seen = self.waves.seen(signal)
+            residual = data - seen
+            smooth = self.sky.fit(residual, normal((*self.sky.roots.shape[:2], 1)))
+            residual -= smooth
+            sums = self._auxiliary(signal, residual, normal)
+            power = self.bands.draw(sums, power, rng)
+            precision = self._bound + self._prior(power)
+            signal = (sums + namespace(sums).sqrt(precision) * normal()) / precision
+        stats["chi_squared"] = float((residual * self.sky.weight).ravel() @ residual.ravel())
+        maps = {"signal": seen, "foreground": smooth + of_maps}
+        return Draw(
+            {"power": power, "signal": signal, "spectra": spectra}, {"power": power}, stats, maps
+        )
+
+    def _prior(self, power: np.ndarray) -> Array:
+        return beside((1 / power).astype(self.data.dtype), self.data)[self._band]
+
+    def _auxiliary(self, signal: Array, residual: Array, normal: Callable[[], Array]) -> Array:
+        """Weighted sums of data that have the precision ``_bound`` in every wave."""
+        voxels = self.sky.weight * residual + self._slack * normal()
+        return self.waves.gathered(voxels, self._headroom * normal()) + self._bound * signal
+
+    def _fields(
+        self, signal: Array, spectra: Array, prior: Array, normal: Callable[[], Array]
+    ) -> tuple[Array, Array, dict[str, Any]]:
+        """A Gaussian constrained realisation, found as a change to the last one."""
+        xp, scale = namespace(signal), self._guess.scale(prior)
+
+        def joined(first: Array, second: Array) -> Array:
+            return xp.concatenate([first.ravel(), second.ravel()])[:, None]
+
+        def parts(vector: Array) -> tuple[Array, Array]:
+            first, second = vector[: signal.size], vector[signal.size :]
+            return first.reshape(signal.shape), second.reshape(spectra.shape)
+
+        def pull(waves: Array, coefficients: Array, data: Array = None) -> Array:
+            """The gradient of the posterior's energy."""
+            voxels = self.waves.seen(waves)
+            voxels += self.sky.seen(coefficients)
+            voxels = self.sky.weigh(voxels if data is None else voxels - data)
+            return joined(self.waves.gathered(voxels) + prior * waves, self.sky.gathered(voxels))
+
+        right = joined(xp.sqrt(prior) * normal(), 0 * spectra)
+        right -= pull(signal, spectra, self.data + self._noise * normal())
+        solved = conjugate_gradients(
+            lambda vector: pull(*parts(vector)),
+            right,
+            lambda vector: joined(*self._guess(*parts(vector), scale)),
+            _TOLERANCE,
+            _MOST_ITERATIONS,
+        )
+        change = parts(solved.values)
+        stats = {"iterations": int(solved.iterations[0]), "unsolved": not solved.converged[0]}
+        return signal + change[0], spectra + change[1], stats
