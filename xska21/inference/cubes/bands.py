@@ -7,26 +7,24 @@ import numpy as np
 
 from xska21.core.backend import Array, beside, namespace, to_host
 from xska21.core.errors import InputError
-from xska21.core.units import in_units, whole_number
+from xska21.geometry.bands import Reach, bin_edges
 
-_BANDS, _MOST_BANDS, _FEWEST_WAVES = 12, 256, 30
+_BANDS, _MOST_BANDS, _FEWEST_WAVES, _CLEAR_SHARE = 12, 256, 30, 0.4
 # Precisions are raised to the next of these steps, so that the likelihood has few terms.
 _STEP = 0.02
 # The prior's range, about the larger of a first estimate and the noise.
 _LOWEST, _HIGHEST = 1e-12, 1e4
 
 
-def band_edges(bins: Any, k: np.ndarray, measured: np.ndarray) -> np.ndarray:
-    """Edges that take in every wave. By default the first band has enough that are ``measured``."""
-    if np.ndim(bins):
-        inner = in_units(bins, "1 / Mpc", "bins")
-        if inner.ndim != 1 or not (np.diff(inner) > 0).all() or not (inner >= 0).all():
-            raise InputError("bins must be a count, or edges that rise, in 1/Mpc")
-    else:
-        count = _BANDS if bins is None else whole_number(bins, "bins", least=1)
-        lowest = np.sort(measured, None)[:_FEWEST_WAVES].max(initial=0)
-        highest = max(k[0].max(), k[:, 0].max() / np.sqrt(2), lowest)
-        inner = np.geomspace(lowest or highest, highest, min(count, _MOST_BANDS + 1))[:-1]
+def band_edges(bins: Any, k: np.ndarray, clear: np.ndarray, step: float) -> np.ndarray:
+    """Edges that take in every wave. By default the first band has enough that are ``clear``."""
+    order = k.argsort(None)
+    running = np.cumsum(clear.ravel()[order])
+    enough = (running >= _FEWEST_WAVES) & (running >= _CLEAR_SHARE * np.arange(k.size))
+    highest = max(k[0].max(), k[:, 0].max() / np.sqrt(2))
+    lowest = min(k.ravel()[order[enough.argmax() if enough.any() else -1]], highest / 2)
+    inner = bin_edges(bins, Reach(lowest, step, highest), "1 / Mpc", _BANDS)
+    inner = inner if np.ndim(bins) else inner[:-1]
     if len(inner) >= _MOST_BANDS:
         raise InputError(f"there may be at most {_MOST_BANDS} bands; ask for fewer")
     edges = np.unique(np.r_[0, inner[inner < k.max()], k.max() * (1 + 1e-9)])

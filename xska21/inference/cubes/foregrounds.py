@@ -29,19 +29,30 @@ class Foregrounds:
 
     @classmethod
     def of(
-        cls, weight: np.ndarray, spectra: np.ndarray, fitted: np.ndarray, rows: int, like: Array
+        cls,
+        weight: np.ndarray,
+        spectra: np.ndarray,
+        fitted: np.ndarray,
+        margin: np.ndarray,
+        like: Array,
     ) -> "Foregrounds":
-        """From the ``fitted`` sum of ``spectra``; with the type and on the device of ``like``."""
-        seen = weight.sum(axis=1) > 0
+        """From the ``fitted`` sum of ``spectra``; with the type and on the device of ``like``.
+
+        The map ``margin`` is the share of the mean weight that each pixel outside the cube gets.
+        """
+        seen, rows = weight.sum(axis=1) > 0, len(margin)
         root, count = np.sqrt(weight[seen].mean(axis=0)), spectra.shape[1]
         live = root > 0
         basis = np.zeros((len(root), live.sum()))
         basis[live] = np.linalg.qr((spectra * root[:, None])[live], "complete")[0]
         plain = basis / np.where(live, root, 1)[:, None]
         spectra, shapes = plain[:, :count], plain[:, count:]
+        weight = np.where(margin.reshape(-1, 1), margin.reshape(-1, 1) * root**2, weight)
         products = (spectra[:, :, None] * spectra[:, None]).reshape(len(root), -1)
         gram = (weight @ products).reshape(len(weight), count, count)
-        gram += np.eye(count) * (1e-12 * gram.max(initial=0) + ~seen[:, None, None])
+        gram += np.eye(count) * (
+            1e-12 * gram.max(initial=0) + (weight.sum(axis=1) == 0)[:, None, None]
+        )
         roots = np.linalg.inv(np.linalg.cholesky(gram)).mT
         amplitudes = (roots @ (roots.mT @ ((weight * fitted) @ spectra)[..., None]))[..., 0]
         # No data see the blank pixels, but smooth values there make a better preconditioner.

@@ -24,6 +24,8 @@ _DIMS = ("y", "x", "frequency")
 _MOST_VOXELS = 2**28
 # Single precision serves a residual of up to this many times the noise's variance.
 _SINGLE_UP_TO = 100
+# Of the mean weight, times noise over signal. More holds the margins still; less costs iterations.
+_MARGIN_WEIGHT = 0.3
 
 
 def sample_cube(
@@ -56,19 +58,26 @@ def sample_cube(
         raise InputError("the foreground modes leave nothing of this cube; ask for fewer n_modes")
     rms = float(np.median(weight[weight > 0]) ** -0.5)
     data, weight = voxels(block.values) / rms * (weight > 0), weight * rms**2
-    single = np.sum(data**2) / np.count_nonzero(weight) * weight.max() < _SINGLE_UP_TO
+    variance = np.sum(weight * data**2) / np.count_nonzero(weight)
+    single = variance * weight.max() < _SINGLE_UP_TO
     data = beside(data.astype(np.float32 if single else float), cube.SKY.data)
     bright = voxels((fit.FOREGROUND - fit.mean_spectrum).transpose(*_DIMS).values)
-    sampler = CubeSampler(
-        data, waves, Foregrounds.of(weight, spectra, bright, len(waves.rows), data), bins
+    margin, count = ~np.isin(np.arange(len(weight)), place[0]), np.count_nonzero(weight)
+    sky = Foregrounds.of(
+        weight,
+        spectra,
+        bright,
+        margin.reshape(len(waves.rows), -1) * _MARGIN_WEIGHT / max(variance - 1, 1),
+        data,
     )
+    sampler = CubeSampler(data, margin, waves, sky, bins)
     source = as_block(dataset_to_host(ds), _DIMS)
     inputs = np.where(source.good(), source.values, 0), source.weights(), waves.k.shape
     records = chains.run(
         sampler, *inputs, ds.frequency.values, spectra.shape, *sampler.edges.round(9)
     )
     groups = _draws(records, sampler, rms**2 * waves.volume, unit_of(ds.SKY), ds)
-    groups["sample_stats"]["chi_squared"] /= np.count_nonzero(weight)
+    groups["sample_stats"]["chi_squared"] /= count
     maps = _maps(records, fit, place, rms, cube)
     return groups | {"maps": in_order_of(maps, cube).transpose(*cube.SKY.dims)}
 

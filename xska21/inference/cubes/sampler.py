@@ -31,13 +31,18 @@ _TOLERANCE, _MOST_ITERATIONS = 1e-2, 2000
 # Each costs a fifth of the joint draw, and helps the faint bands as much.
 _SWEEPS = 3
 _START_SCATTER = 0.5
+# A wave is clear of the foregrounds if it keeps this share of the best precision at its multipole.
+_CLEAR = 0.5
 
 
 class CubeSampler:
     """The powers that it gives are in units of the noise's variance times the mean voxel."""
 
-    def __init__(self, data: Array, waves: Waves, sky: Foregrounds, bins: Any) -> None:
+    def __init__(
+        self, data: Array, margin: np.ndarray, waves: Waves, sky: Foregrounds, bins: Any
+    ) -> None:
         self.data, self.waves, self.sky = data, waves.beside(data), sky
+        self._margin = beside(np.flatnonzero(margin), data)
         weight = to_host(sky.weight).astype(float)
         heaviest = weight.max(axis=0)
         reach = heaviest * waves.gain**2
@@ -54,20 +59,21 @@ class CubeSampler:
             )
         )
         #: About the precision with which the data see each wave.
-        self.precision = self._mean_precision(waves, weight)
-        clear = waves.k[waves.multipole.argsort()[sky.maps.shape[1] :], sky.spectra.shape[1] :]
-        self.edges = band_edges(bins, waves.k, clear)
+        self.precision = self._mean_precision(waves) * np.mean(weight.any(axis=1) & ~margin)
+        seen = self.precision / (1e-300 + self.precision.max(axis=1, keepdims=True)) > _CLEAR
+        seen[waves.multipole.argsort()[: sky.maps.shape[1]]] = False
+        # Narrower bands than the cube resolves would trade power with each other.
+        self.edges = band_edges(bins, waves.k, seen, 2 * max(waves.k[0, 1], waves.k[1, 0]) * 1.5)
         self.band = np.searchsorted(self.edges, waves.k, "right") - 1
         self._band = beside(self.band, data)
         self.bands = Bands.of(self.band, level, levels, self._estimate(), data)
         self._guess = Preconditioner(self.waves, sky, self.bands.estimate[self.band])
 
-    def _mean_precision(self, waves: Waves, weight: np.ndarray) -> np.ndarray:
+    def _mean_precision(self, waves: Waves) -> np.ndarray:
         channels = np.sum(self.sky.mean_root**2, axis=1)
-        whole = weight.mean(axis=0) @ waves.along**2
-        left = np.sum((waves.along.T @ self.sky.mean_root) ** 2, axis=1) * weight.any(axis=1).mean()
+        left = np.sum((waves.along.T @ self.sky.mean_root) ** 2, axis=1)
         beam = (waves.gain**2 * channels) @ waves.along**2 / (channels @ waves.along**2 + 1e-300)
-        return beam * np.minimum(left, whole) * (waves.multipole > 0)[:, None] + 1e-30
+        return beam * left * (waves.multipole > 0)[:, None] + 1e-30
 
     def _estimate(self) -> np.ndarray:
         """A rough power for each band, no lower than its error."""
@@ -101,18 +107,28 @@ class CubeSampler:
         data = self.data - of_maps
         for _ in range(_SWEEPS):
             seen = self.waves.seen(signal)
-            residual = data - seen
+            residual = self._filled(data - seen, normal)
             smooth = self.sky.fit(residual, normal((*self.sky.roots.shape[:2], 1)))
             residual -= smooth
             sums = self._auxiliary(signal, residual, normal)
             power = self.bands.draw(sums, power, rng)
             precision = self._bound + self._prior(power)
             signal = (sums + namespace(sums).sqrt(precision) * normal()) / precision
+        residual[self._margin] = 0
         stats["chi_squared"] = float((residual * self.sky.weight).ravel() @ residual.ravel())
         maps = {"signal": seen, "foreground": smooth + of_maps}
         return Draw(
             {"power": power, "signal": signal, "spectra": spectra}, {"power": power}, stats, maps
         )
+
+    def _filled(self, residual: Array, normal: Callable[..., Array]) -> Array:
+        """With data made up for the margins from the present fields, which changes no posterior.
+
+        Blank margins would take ten times the iterations.
+        """
+        noise = self._noise[self._margin]
+        residual[self._margin] = noise * normal(noise.shape)
+        return residual
 
     def _prior(self, power: np.ndarray) -> Array:
         return beside((1 / power).astype(self.data.dtype), self.data)[self._band]
@@ -135,17 +151,20 @@ class CubeSampler:
             first, second = vector[: signal.size], vector[signal.size :]
             return first.reshape(signal.shape), second.reshape(spectra.shape)
 
-        def pull(waves: Array, coefficients: Array, data: Array = None) -> Array:
-            """The gradient of the posterior's energy."""
+        def seen(waves: Array, coefficients: Array) -> Array:
             voxels = self.waves.seen(waves)
             voxels += self.sky.seen(coefficients)
-            voxels = self.sky.weigh(voxels if data is None else voxels - data)
-            return joined(self.waves.gathered(voxels) + prior * waves, self.sky.gathered(voxels))
+            return voxels
 
-        right = joined(xp.sqrt(prior) * normal(), 0 * spectra)
-        right -= pull(signal, spectra, self.data + self._noise * normal())
+        def pull(voxels: Array, waves: Array) -> Array:
+            weighted = self.sky.weigh(voxels)
+            waves += self.waves.gathered(weighted)
+            return joined(waves, self.sky.gathered(weighted))
+
+        residual = self._filled(self.data - seen(signal, spectra), normal)
+        right = pull(residual + self._noise * normal(), xp.sqrt(prior) * normal() - prior * signal)
         solved = conjugate_gradients(
-            lambda vector: pull(*parts(vector)),
+            lambda vector: pull(seen(*parts(vector)), prior * parts(vector)[0]),
             right,
             lambda vector: joined(*self._guess(*parts(vector), scale)),
             _TOLERANCE,

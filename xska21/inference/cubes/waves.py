@@ -23,7 +23,7 @@ from xska21.instrument.record import response_of
 _FAINTEST = 1e-6
 _BEAM_STEPS = 512
 # Each margin is this share of its side, and two cells; across the sky, also so many beam widths.
-_MARGIN_ALONG, _MARGIN_ACROSS, _MARGIN_BEAMS = 1 / 8, 1 / 32, 0.7
+_MARGIN_ALONG, _MARGIN_ACROSS, _MARGIN_BEAMS = 1 / 12, 1 / 64, 0.5
 
 
 @dataclass(frozen=True)
