@@ -6,7 +6,6 @@ import numpy as np
 import xarray as xr
 
 from xska21.core.backend import Array, beside, namespace
-from xska21.core.coordinates import even_step
 from xska21.core.cosmology import cosmology_of
 from xska21.core.epochs import redshift_coords
 from xska21.core.errors import InputError
@@ -14,7 +13,7 @@ from xska21.core.graph import array_of, solve
 from xska21.core.model import LAYOUTS, ascending, good_values
 from xska21.core.units import REST_FREQUENCY
 from xska21.core.verb import verb
-from xska21.geometry.grid import grid_of
+from xska21.geometry.flat import FlatGrid
 from xska21.geometry.line import LineOfSight, channel_at, redshift_at
 
 _CUBE, _BOX = LAYOUTS["flat"][1], LAYOUTS["box"][1]
@@ -70,8 +69,8 @@ class _Cells:
 
     @classmethod
     def of(cls, cube: xr.Dataset, crop: bool) -> "_Cells":
-        if getattr(grid_of(cube), "is_distorted", False):
-            raise InputError("the field is too wide to be taken as flat; select a smaller one")
+        grid = FlatGrid(cube)
+        grid.require_even()
         line = LineOfSight.of(cube)
         near = line.distance[-1] - line.width[-1] / 2
         count = round(line.depth / line.width.min())
@@ -79,8 +78,7 @@ class _Cells:
         redshift = redshift_at(distance, cosmology_of(cube))
         coords = {"z": xr.Variable("z", distance, {"units": "Mpc"})}
         pixels = []
-        for dim in "xy":
-            size, angle = cube.sizes[dim], np.radians(even_step(cube[dim].values, dim))
+        for dim, size, angle in zip("xy", grid.shape[::-1], grid.sides[::-1], strict=True):
             cells = size if crop else round(size * distance[-1] / distance[0])
             if cells**2 * count > _MOST_CELLS:
                 raise InputError(f"the box needs over {_MOST_CELLS:,} cells; select a smaller band")

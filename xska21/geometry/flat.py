@@ -19,6 +19,8 @@ _PADDING = 1.25
 _MOST_STRETCH = 1.6
 # How far a circle on the map may be from one on the sky: in its mean width, and along any axis.
 _MOST_SWELLING, _MOST_SQUEEZE = 0.01, 0.025
+# How far the side of any pixel may be from the mean.
+_MOST_UNEVEN = 0.1
 _FRAMES = {"RA": ("ra", "dec"), "GLON": ("glon", "glat"), "ELON": ("elon", "elat")}
 
 
@@ -126,6 +128,12 @@ class FlatGrid:
         axes = np.sqrt((a + b) / 2 + np.outer([1, -1], np.hypot((a - b) / 2, c)))
         swelling = np.abs(np.sqrt(axes.prod(axis=0)) - 1).max()
         return bool(swelling > _MOST_SWELLING or np.abs(axes - 1).max() > _MOST_SQUEEZE)
+
+    def require_even(self) -> None:
+        """Refuse a map on which no grid of like cells can stand for the pixels."""
+        lengths = np.linalg.norm(self._edges, axis=-1) / self.sides[:, None]
+        if np.abs(lengths - 1).max() > _MOST_UNEVEN:
+            raise InputError("the field is too wide to be taken as flat; select a smaller one")
 
     def padded_shape(self, margin: int = 0) -> list[int]:
         """A shape for transforms, with at least ``margin`` pixels between opposite edges."""
