@@ -8,10 +8,11 @@ import numpy as np
 from xska21.core.backend import Array, beside, namespace, to_host
 from xska21.core.errors import InputError
 from xska21.geometry.bands import Reach, bin_edges
+from xska21.numerics.antithetic import antithetic_step
 
-_BANDS, _MOST_BANDS, _FEWEST_WAVES, _CLEAR_SHARE = 12, 256, 30, 0.4
+_BANDS, _MOST_BANDS, _FEWEST_WAVES, _CLEAR_SHARE = 12, 256, 30, 0.5
 # Precisions are raised to the next of these steps, so that the likelihood has few terms.
-_STEP = 0.02
+_STEP = 0.05
 # The prior's range, about the larger of a first estimate and the noise.
 _LOWEST, _HIGHEST = 1e-12, 1e4
 
@@ -77,24 +78,18 @@ class Bands:
         return np.outer([_LOWEST, _HIGHEST], np.maximum(self.estimate, self.noise))
 
     def draw(self, sums: Array, power: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """New powers, with the waves integrated out, by a slice that shrinks from the prior."""
+        """The next powers, with the waves integrated out."""
         squares = namespace(sums).bincount(self.group, (sums * sums).ravel(), self.counts.size)
         band, level = np.nonzero(self.counts)
         precision, count, noise = self.levels[level], self.counts[band, level], self.noise
         squares = to_host(squares).reshape(self.counts.shape)[band, level] / precision
 
+        firsts = np.searchsorted(band, np.arange(len(power)))
+
         def density(log: np.ndarray) -> np.ndarray:
             p = np.exp(log)
-            total = 1 + p[band] * precision
-            return -0.5 * np.bincount(band, squares / total + count * np.log(total)) - np.log1p(
-                noise / p
-            )
+            total = 1 + p[:, band] * precision
+            terms = squares / total + count * np.log(total)
+            return -0.5 * np.add.reduceat(terms, firsts, axis=1) - np.log1p(noise / p)
 
-        now, (low, high) = np.log(power), np.log(self.limits)
-        floor, waiting = density(now) - rng.exponential(size=len(now)), np.ones(len(now), bool)
-        while waiting.any():
-            trial = low + (high - low) * rng.random(len(now))
-            taken = waiting & (density(trial) >= floor)
-            low, high = np.where(trial < now, trial, low), np.where(trial < now, high, trial)
-            now, waiting = np.where(taken, trial, now), waiting & ~taken
-        return np.exp(now)
+        return np.exp(antithetic_step(density, np.log(power), np.log(self.limits), rng))

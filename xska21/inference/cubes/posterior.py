@@ -7,7 +7,7 @@ import astropy.units as u
 import numpy as np
 import xarray as xr
 
-from xska21.core.backend import beside, dataset_to_host
+from xska21.core.backend import Array, beside, dataset_to_host
 from xska21.core.errors import InputError
 from xska21.core.graph import computed
 from xska21.core.model import as_block, ascending, in_order_of, measured
@@ -25,61 +25,92 @@ _MOST_VOXELS = 2**28
 # Single precision serves a residual of up to this many times the noise's variance.
 _SINGLE_UP_TO = 100
 # Of the mean weight, times noise over signal. More holds the margins still; less costs iterations.
-_MARGIN_WEIGHT = 0.3
+_MARGIN_WEIGHT = 0.2
 
 
-def sample_cube(
-    cube: xr.Dataset,
-    chains: Chains,
-    n_modes: int | None = None,
-    bins: Any = None,
-    noise: Any = None,
-) -> dict[str, xr.Dataset]:
+def sample_cube(cube: xr.Dataset, chains: Chains, **options: Any) -> dict[str, xr.Dataset]:
     """The groups of the posterior of a flat cube."""
-    if cube.SKY.size > _MOST_VOXELS:
-        raise InputError(f"the cube has over {_MOST_VOXELS:,} voxels; select a part of it")
-    n_modes = None if n_modes is None else whole_number(n_modes, "n_modes", least=0)
-    ds = computed(ascending(_with_noise(cube, noise)))
-    waves, place = Waves.of(ds)
-    fit = dataset_to_host(clean(ds, "pca", n_modes=n_modes))
+    model = CubeModel(cube, **options)
+    records = chains.run(model.sampler, *model.identity)
+    maps = in_order_of(model.maps(records, cube.SKY.data), cube).transpose(*cube.SKY.dims)
+    return model.draws(records) | {"maps": maps}
 
-    def voxels(values: np.ndarray) -> np.ndarray:
-        full = np.zeros(waves.gain.shape)
-        full[place] = np.nan_to_num(values).reshape(-1, values.shape[-1])
-        return full
 
-    block, spectra = as_block(fit, _DIMS), np.zeros((waves.gain.shape[1], int(fit.n_modes)))
-    spectra[place[1][0]] = fit.mixing_matrix.transpose("frequency", "mode")[:, : int(fit.n_modes)]
-    weight = voxels(block.weights())
-    weight *= ((weight > 0).sum(axis=1) > spectra.shape[1])[:, None]
-    if (weight.any(axis=0).sum() <= spectra.shape[1] + 1) or (
-        weight.any(axis=1).sum() <= spectra.shape[1] + 1
-    ):
-        raise InputError("the foreground modes leave nothing of this cube; ask for fewer n_modes")
-    rms = float(np.median(weight[weight > 0]) ** -0.5)
-    data, weight = voxels(block.values) / rms * (weight > 0), weight * rms**2
-    variance = np.sum(weight * data**2) / np.count_nonzero(weight)
-    single = variance * weight.max() < _SINGLE_UP_TO
-    data = beside(data.astype(np.float32 if single else float), cube.SKY.data)
-    bright = voxels((fit.FOREGROUND - fit.mean_spectrum).transpose(*_DIMS).values)
-    margin, count = ~np.isin(np.arange(len(weight)), place[0]), np.count_nonzero(weight)
-    sky = Foregrounds.of(
-        weight,
-        spectra,
-        bright,
-        margin.reshape(len(waves.rows), -1) * _MARGIN_WEIGHT / max(variance - 1, 1),
-        data,
-    )
-    sampler = CubeSampler(data, margin, waves, sky, bins)
-    source = as_block(dataset_to_host(ds), _DIMS)
-    inputs = np.where(source.good(), source.values, 0), source.weights(), waves.k.shape
-    records = chains.run(
-        sampler, *inputs, ds.frequency.values, spectra.shape, *sampler.edges.round(9)
-    )
-    groups = _draws(records, sampler, rms**2 * waves.volume, unit_of(ds.SKY), ds)
-    groups["sample_stats"]["chi_squared"] /= count
-    maps = _maps(records, fit, place, rms, cube)
-    return groups | {"maps": in_order_of(maps, cube).transpose(*cube.SKY.dims)}
+class CubeModel:
+    """A cube in memory, less PCA's fit, as a ``sampler``."""
+
+    def __init__(
+        self, cube: xr.Dataset, n_modes: int | None = None, bins: Any = None, noise: Any = None
+    ) -> None:
+        if cube.SKY.size > _MOST_VOXELS:
+            raise InputError(f"the cube has over {_MOST_VOXELS:,} voxels; select a part of it")
+        n_modes = None if n_modes is None else whole_number(n_modes, "n_modes", least=0)
+        ds = ascending(_with_noise(cube, noise))
+        waves, self._place = Waves.of(ds)
+        ds = computed(ds)
+        self._fit = dataset_to_host(clean(ds, "pca", n_modes=n_modes)).transpose(*_DIMS, ...)
+        self._shape, self._unit = waves.gain.shape, unit_of(ds.SKY)
+        weight, spectra = self._weights_and_spectra()
+        self._rms, self._count = np.median(weight[weight > 0]) ** -0.5, np.count_nonzero(weight)
+        data, weight = self._block(self._fit.SKY.values) / self._rms, weight * self._rms**2
+        variance = np.sum(weight * data**2) / self._count
+        dtype = np.float32 if variance * weight.max() < _SINGLE_UP_TO else np.float64
+        data = beside(data.astype(dtype), cube.SKY.data)
+        margin = ~np.isin(np.arange(len(weight)), self._place[0])
+        share = margin.reshape(len(waves.rows), -1) * _MARGIN_WEIGHT / max(variance - 1, 1)
+        bright = self._block((self._fit.FOREGROUND - self._fit.mean_spectrum).values)
+        sky = Foregrounds.of(weight, spectra, bright, share, data)
+        self.sampler = CubeSampler(data, margin, waves, sky, bins)
+        #: The power that the sampler calls 1.
+        self.scale = self._rms**2 * waves.volume
+        given = as_block(dataset_to_host(ds), _DIMS)
+        records = (ds[name].values.tolist() for name in sorted(map(str, ds.coords)))
+        self.identity = np.where(given.good(), given.values, 0), given.weights(), *records
+        self.identity += spectra.shape, np.asarray(bins).tolist()
+
+    def _block(self, values: np.ndarray) -> np.ndarray:
+        """Values of the cube's voxels among the sampler's, where any other is zero."""
+        block = np.zeros(self._shape)
+        block[self._place] = np.nan_to_num(values).reshape(-1, values.shape[-1])
+        return block
+
+    def _weights_and_spectra(self) -> tuple[np.ndarray, np.ndarray]:
+        count, weight = int(self._fit.n_modes), self._block(as_block(self._fit, _DIMS).weights())
+        weight *= np.count_nonzero(weight, axis=1, keepdims=True) > count
+        if min(np.count_nonzero(weight.sum(axis)) for axis in (0, 1)) <= count + 1:
+            raise InputError("the foregrounds leave nothing of this cube; ask for fewer n_modes")
+        spectra = np.zeros((self._shape[1], count))
+        spectra[self._place[1][0]] = self._fit.mixing_matrix[:, :count]
+        return weight, spectra
+
+    def draws(self, records: list[Record]) -> dict[str, xr.Dataset]:
+        """A band's k is the mean of its waves', weighted by what each tells of its power."""
+        sampler, edges = self.sampler, self.sampler.edges
+        band, precision = sampler.band.ravel(), sampler.precision.ravel()
+        told = (precision / (1 + sampler.bands.estimate[band] * precision)) ** 2
+        k = np.bincount(band, told * sampler.waves.k.ravel()) / np.bincount(band, told)
+        axes = {"k": k, "k_lower": edges[:-1], "k_upper": edges[1:]}
+        coords = {name: xr.Variable("k", at, {"units": "1 / Mpc"}) for name, at in axes.items()}
+        coords |= {name: c.variable for name, c in self._fit.coords.items() if name == "cosmology"}
+        layout = {"power": (("k",), label(self._unit**2 * u.Mpc**3))}
+        groups = labelled_draws(records, layout, coords)
+        groups["posterior"]["power"] *= self.scale
+        groups["sample_stats"]["chi_squared"] /= self._count
+        return groups
+
+    def maps(self, records: list[Record], like: Array) -> xr.Dataset:
+        """On the device of ``like``. Foregrounds are known only where there are data."""
+        bright, found = self._fit.FOREGROUND, xr.Dataset(coords=self._fit.SKY.coords)
+        place, fitted = [beside(index, like) for index in self._place], beside(bright.values, like)
+        for name, offset in (("signal", 0), ("foreground", fitted)):
+            mean, deviation = (
+                self._rms * values[*place].reshape(bright.shape)
+                for values in mean_and_deviation(records, name, like)
+            )
+            attrs = {"units": label(self._unit)}
+            found[f"{name}_mean"] = (_DIMS, mean + offset, attrs)
+            found[f"{name}_std"] = (_DIMS, deviation + 0 * offset, attrs)
+        return found
 
 
 def _with_noise(cube: xr.Dataset, noise: Any) -> xr.Dataset:
@@ -104,41 +135,3 @@ def _with_noise(cube: xr.Dataset, noise: Any) -> xr.Dataset:
     else:
         weight = cube.WEIGHT.variable / factor
     return measured(cube).assign(WEIGHT=(weight.dims, weight.data, {"units": label(unit**-2)}))
-
-
-def _draws(
-    records: list[Record], sampler: CubeSampler, scale: float, unit: u.UnitBase, cube: xr.Dataset
-) -> dict[str, xr.Dataset]:
-    """A band's k is the mean of its waves', weighted by what each tells of its power."""
-    band, precision = sampler.band.ravel(), sampler.precision.ravel()
-    told = (precision / (1 + sampler.bands.estimate[band] * precision)) ** 2
-    k = np.bincount(band, told * sampler.waves.k.ravel()) / np.bincount(band, told)
-    axes = {"k": k, "k_lower": sampler.edges[:-1], "k_upper": sampler.edges[1:]}
-    coords = {name: xr.Variable("k", values, {"units": "1 / Mpc"}) for name, values in axes.items()}
-    coords |= {"cosmology": cube.cosmology.variable} if "cosmology" in cube.coords else {}
-    scaled = [replace(r, posterior={"power": scale * r.posterior["power"]}) for r in records]
-    return labelled_draws(scaled, {"power": (("k",), label(unit**2 * u.Mpc**3))}, coords)
-
-
-def _maps(
-    records: list[Record],
-    fit: xr.Dataset,
-    place: tuple[np.ndarray, ...],
-    rms: float,
-    cube: xr.Dataset,
-) -> xr.Dataset:
-    like, bright = cube.SKY.data, fit.FOREGROUND.transpose(*_DIMS)
-    found: dict[str, Any] = {}
-    fitted = beside(bright.values.astype(float), like)
-    for name in ("signal", "foreground"):
-        mean, deviation = (
-            rms * values[tuple(beside(index, like) for index in place)].reshape(bright.shape)
-            for values in mean_and_deviation(records, name, like)
-        )
-        if name == "foreground":
-            mean, deviation = mean + fitted, deviation + 0 * fitted
-        found |= {f"{name}_mean": mean, f"{name}_std": deviation}
-    attrs = {"units": label(unit_of(cube.SKY))}
-    variables = {name: (_DIMS, values, attrs) for name, values in found.items()}
-    coords = {name: c.variable for name, c in bright.coords.items() if name in cube.coords}
-    return xr.Dataset(variables, coords)

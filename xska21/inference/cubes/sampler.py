@@ -26,9 +26,9 @@ from xska21.inference.cubes.waves import Waves
 from xska21.numerics.conjugate import conjugate_gradients
 from xska21.numerics.random import Key, normal_rows, stream
 
-# The square of a draw's error in posterior widths, summed over every parameter.
-_TOLERANCE, _MOST_ITERATIONS = 1e-2, 2000
-# Each costs a fifth of the joint draw, and helps the faint bands as much.
+# The mean square of a draw's error, in widths of the posterior.
+_TOLERANCE, _MOST_ITERATIONS = 1e-6, 2000
+# Each costs a tenth of the joint draw, and helps faint bands as much. Two would undo each other.
 _SWEEPS = 3
 _START_SCATTER = 0.5
 # A wave is clear of the foregrounds if it keeps this share of the best precision at its multipole.
@@ -63,7 +63,7 @@ class CubeSampler:
         seen = self.precision / (1e-300 + self.precision.max(axis=1, keepdims=True)) > _CLEAR
         seen[waves.multipole.argsort()[: sky.maps.shape[1]]] = False
         # Narrower bands than the cube resolves would trade power with each other.
-        self.edges = band_edges(bins, waves.k, seen, 2 * max(waves.k[0, 1], waves.k[1, 0]) * 1.5)
+        self.edges = band_edges(bins, waves.k, seen, 3 * max(waves.k[0, 1], waves.k[1, 0]))
         self.band = np.searchsorted(self.edges, waves.k, "right") - 1
         self._band = beside(self.band, data)
         self.bands = Bands.of(self.band, level, levels, self._estimate(), data)
@@ -167,7 +167,7 @@ class CubeSampler:
             lambda vector: pull(seen(*parts(vector)), prior * parts(vector)[0]),
             right,
             lambda vector: joined(*self._guess(*parts(vector), scale)),
-            _TOLERANCE,
+            _TOLERANCE * signal.size,
             _MOST_ITERATIONS,
         )
         change = parts(solved.values)

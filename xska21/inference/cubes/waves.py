@@ -46,8 +46,7 @@ class Waves:
     def of(cls, cube: xr.Dataset) -> tuple[Self, tuple[np.ndarray, ...]]:
         """For a cube whose axes ascend; and the index of its voxels in the block."""
         grid, line, response = FlatGrid(cube), LineOfSight.of(cube), response_of(cube)
-        if grid.is_distorted:
-            raise InputError("the field is too wide to be taken as flat; select a smaller one")
+        grid.require_even()
         blur = _MARGIN_BEAMS * np.radians(response.fwhm().max() if response else 0) / grid.sides
         margins = np.rint(2 + _MARGIN_ACROSS * np.array(grid.shape) + blur).astype(int)
         shape = np.array(grid.shape) + 2 * np.minimum(margins, grid.shape)
