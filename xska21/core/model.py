@@ -120,7 +120,8 @@ def as_dataarray(ds: xr.Dataset, name: str) -> xr.DataArray:
 def require_kind(ds: xr.Dataset, verb: str, kinds: tuple[Kind, ...]) -> None:
     """Refuse data of any other kind."""
     if (kind := kind_of(ds)) not in kinds:
-        wanted = " or ".join(dict.fromkeys("cube" if k in CUBES else NOUNS[k] for k in kinds))
+        any_cube = CUBES if set(CUBES) <= set(kinds) else ()
+        wanted = " or ".join(dict.fromkeys("cube" if k in any_cube else NOUNS[k] for k in kinds))
         found = f"a {NOUNS[kind]}" if kind else f"data with dimensions {tuple(ds.dims)}"
         raise InputError(f"{verb} needs a {wanted}, not {found}; see xs.open, xs.cube and xs.box")
 

@@ -73,6 +73,7 @@ def dataset_of(node: xr.DataTree) -> xr.Dataset:
 def only_dataset(tree: xr.DataTree, taker: str) -> xr.Dataset:
     """`dataset_of` the one node that holds data."""
     held = {path: node for path, node in tree.subtree_with_keys if kind_of(node.dataset)}
+    held = held or {path: node for path, node in tree.subtree_with_keys if node.data_vars}
     if len(held) != 1:
         raise InputError(f"{taker} takes one node of a tree; select one of {list(held)}")
     return dataset_of(held.popitem()[1])

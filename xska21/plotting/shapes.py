@@ -10,6 +10,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.colors import SymLogNorm
 
+from xska21.core.errors import InputError
 from xska21.core.model import good_values
 from xska21.core.units import unit_of
 from xska21.plotting.style import (
@@ -46,6 +47,11 @@ def _shown(values: xr.DataArray, name: str) -> tuple[xr.DataArray, str]:
     return values * factor, with_unit(name, unit)
 
 
+def _require(ds: xr.Dataset, *names: str) -> None:
+    if lacking := [name for name in names if name not in ds]:
+        raise InputError(f"this plot needs {lacking[0]} too; plot the whole result")
+
+
 def _curves(ds: xr.Dataset, name: str, along: Any) -> Iterator[tuple[str, xr.Dataset]]:
     return islice(each_curve(ds, along, name), _MOST_CURVES)
 
@@ -65,6 +71,7 @@ def _signed_scale(values: np.ndarray) -> float:
 
 def draw_bispectrum(ax: Axes, ds: xr.Dataset) -> None:
     """A curve with errors for one shape; the normalised form over a plane for several."""
+    _require(ds, "error", "dimensionless", "normalized")
     if "k3" in ds.dims and {"k", "k2"} & set(ds.dims):
         _draw_triangles(ax, ds)
         return
@@ -140,7 +147,7 @@ def _region(ds: xr.Dataset) -> str:
         if name in ds.coords and not ds[name].ndim:
             unit = unit or unit_of(ds[name]).to_string("latex_inline").replace(r"$\mathrm{}$", "")
             region = region.replace(name, f"{float(ds[name]):g} {unit}")
-    return region
+    return region.replace("sigma", "threshold")
 
 
 def draw_betti(ax: Axes, ds: xr.Dataset) -> None:
@@ -156,6 +163,7 @@ def draw_betti(ax: Axes, ds: xr.Dataset) -> None:
 
 
 def _draw_panels(axes: list[Axes], ds: xr.Dataset, names: dict[str, str], title: str) -> None:
+    _require(ds, *names)
     for ax, (name, words) in zip(axes, names.items(), strict=True):
         _draw_quantity(ax, ds[name], words)
     _finish(axes[0], title)
@@ -176,6 +184,7 @@ def draw_moments(a: Axes, b: Axes, c: Axes, d: Axes, ds: xr.Dataset) -> None:
 
 def draw_bubbles(ax: Axes, ds: xr.Dataset) -> None:
     """The distribution of sizes."""
+    _require(ds, "distribution", "filling_fraction")
     edges = np.r_[ds.radius_lower, ds.radius_upper[-1]]
     for label, curve in _curves(ds, "distribution", "radius"):
         mean = f"mean {float(curve.mean_radius):.3g} Mpc" if curve.filling_fraction else "none"
@@ -190,6 +199,7 @@ def draw_bubbles(ax: Axes, ds: xr.Dataset) -> None:
 
 def draw_scattering(left: Axes, right: Axes, ds: xr.Dataset) -> None:
     """The first order against scale, and the second over the first for each pair of scales."""
+    _require(ds, "ratio")
     note, ds = first_plane(ds, [dim for dim in ds.first_order.dims if dim not in ("ell", "scale")])
     ds = ds if "ell" in ds.dims else ds.expand_dims("ell")
     first, ylabel = _shown(ds.first_order, "$S_1$")

@@ -47,11 +47,12 @@ def test_turning_the_box_changes_nothing():
 
 @pytest.mark.parametrize("case", ["light cone", "masked"])
 def test_edges_are_no_features(case, rng):
-    field = shapes.smooth_noise((48, 48, 64), 0.7)
-    redshift, options = np.linspace(7, 9, 64), {"n_scales": 2, "max_ell": 2}
+    field = shapes.smooth_noise((32, 32, 64), 0.7)
+    redshift, options = np.linspace(7, 9, 64), {"n_scales": 3, "max_ell": 2}
     if case == "masked":
-        flag = (rng.random(field.shape) < 0.03) | (shapes.offsets(field.shape)[2] > 8)
-        box = xs.box(field + 5, size=field.shape, flag=flag)
+        twice = np.tile(field + 5, 2)
+        flag = (rng.random(twice.shape) < 0.03) | (np.arange(128) >= 64)
+        box = xs.box(twice, size=twice.shape, flag=flag)
     else:
         box = xs.box(field + redshift**2, size=field.shape, redshift=redshift)
     whole = xs.box(field, size=field.shape).ska.scattering(**options)

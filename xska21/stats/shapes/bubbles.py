@@ -66,6 +66,7 @@ def bubble_sizes(
         Friends-of-friends adds the ``bubble_count`` and the ``largest_share`` of one bubble.
     """
     method = by_name(method, _METHODS, "method")
+    n_rays = int(n_rays) if isinstance(n_rays, float) and n_rays % 1 == 0 else n_rays
     n_rays, seed = whole_number(n_rays, "n_rays", least=1), whole_number(seed, "seed", least=0)
     box, regions = regions_of(data, threshold, sigma, below, field, periodic)
     edges, dims = _edges(bins, regions.volume), regions.dims

@@ -6,13 +6,14 @@ Eickenberg et al. (2018), J. Chem. Phys. 148, 241732; Zhao et al. (2024), ApJ 97
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import ducc0
 import numpy as np
 
 from xska21.core.backend import Array, beside, irfftn, namespace, rfftn
 from xska21.core.threads import in_parallel
+from xska21.stats.shapes.volume import Volume
 
 # A modulus is sampled this often in each width of its wavelet, if the data are that fine.
 _SAMPLES = 2
@@ -21,11 +22,14 @@ _MARGIN = 2
 
 
 class _Scale:
-    """Wavelets of one width, on the coarsest grid that does them justice."""
+    """Wavelets of one width, on the coarsest grid that serves; or if ``exact``, the finest."""
 
-    def __init__(self, width: float, sides: np.ndarray, finest: Sequence[int], like: Array) -> None:
+    def __init__(
+        self, width: float, sides: np.ndarray, finest: np.ndarray, like: Array, exact: bool
+    ) -> None:
         enough = np.ceil(_SAMPLES * sides / width).astype(int).tolist()
-        self.shape = tuple(np.minimum([2 * _good(-(-n // 2)) for n in enough], finest).tolist())
+        coarsest = np.minimum([2 * _good(-(-n // 2)) for n in enough], finest)
+        self.shape = tuple((finest if exact else coarsest).tolist())
         index = [np.fft.fftfreq(size, 1 / size).round().astype(int) for size in self.shape]
         index[2] = np.arange(self.shape[2] // 2 + 1)
         self._index = np.ix_(*index)
@@ -87,55 +91,100 @@ def _amplitude(order: int) -> float:
     return 1 / math.prod(range(1, order + 2, 2))
 
 
+class _Frame:
+    """A box with room past its open faces for wavelets of some ``widths``. It is mirrored there."""
+
+    def __init__(
+        self, volume: Volume, field: Array, known: Array | None, widths: list[float], exact: bool
+    ) -> None:
+        xp = namespace(field)
+        margins = [
+            0 if wraps else _good(size + math.ceil(2 * _MARGIN * widths[-1] / side)) - size
+            for size, side, wraps in zip(volume.shape, volume.cell, volume.periodic, strict=True)
+        ]
+        self._pads = [(margin // 2, margin - margin // 2) for margin in margins]
+        self.inner = tuple(
+            slice(m // 2, m // 2 + n) for m, n in zip(margins, field.shape, strict=True)
+        )
+        self.spectrum = self.spectrum_of(field)
+        shape = np.add(field.shape, margins)
+        sides = shape * volume.cell
+        self.scales = {width: _Scale(width, sides, shape, field, exact) for width in widths}
+        counted = known
+        if any(margins):
+            counted = xp.pad(xp.ones(field.shape, bool) if known is None else known, self._pads)
+        self._weights, self._present = (
+            {} if mask is None else self._on_each_grid(mask.astype(field.dtype))
+            for mask in (counted, None if known is None else self._mirrored(known))
+        )
+        for width, present in self._present.items():
+            # A wavelet that hangs over a gap sees too little, so it hardly counts.
+            self._weights[width] = self._weights[width] * (
+                self.scales[width].modulus(_spectrum(present), 0) ** 8
+            )
+
+    def _mirrored(self, field: Array) -> Array:
+        return namespace(field).pad(field, self._pads, "symmetric") if np.any(self._pads) else field
+
+    def _on_each_grid(self, mask: Array) -> dict[float, Array]:
+        coarse = {width: s for width, s in self.scales.items() if s.shape != mask.shape}
+        spectrum = _spectrum(mask) if coarse else None
+        resampled = {width: irfftn(s.cropped(spectrum), s.shape) for width, s in coarse.items()}
+        return dict.fromkeys(self.scales, mask) | resampled
+
+    def spectrum_of(self, field: Array) -> Array:
+        """Of a field in the box."""
+        return _spectrum(self._mirrored(field))
+
+    def mean(self, values: Array, width: float) -> float:
+        """Over the cells that are known, of values on the grid of a ``width``."""
+        if (weight := self._weights.get(width)) is None:
+            return float(values.mean(dtype=np.float64))
+        return float((values * weight).sum(dtype=np.float64) / weight.sum(dtype=np.float64))
+
+    def levelled(self, modulus: Array, width: float) -> Array:
+        """With its mean where it is unknown, or else a gap's edge would be its chief feature."""
+        if (present := self._present.get(width)) is None:
+            return modulus
+        level = self.mean(modulus, width)
+        return level + (modulus - level) * present.clip(0, 1)
+
+
 def coefficients(
     field: Array,
     known: Array | None,
-    cell: Sequence[float],
-    periodic: Sequence[bool],
-    widths: np.ndarray,
+    volume: Volume,
+    widths: list[float],
     orders: int,
     exponent: float,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """(order, width) and (order, width, wider): the mean of each modulus to the ``exponent``.
+    """(order, width) and (order, width, wider): the mean of each modulus to the ``exponent``."""
+    # Narrow wavelets need the finest grid but little margin, so they get a frame of their own.
+    narrow = [w for w in widths if w <= _SAMPLES * max(volume.cell) and not all(volume.periodic)]
+    frames: dict[float, _Frame] = {}
+    for group in filter(None, (narrow, widths[len(narrow) :])):
+        frames |= dict.fromkeys(group, _Frame(volume, field, known, group, group is narrow))
+    first = np.empty((orders, len(widths)))
+    second = np.full((*first.shape, len(widths)), np.nan)
 
-    Past an open face the field is mirrored, and no mean is taken there or where it is unknown.
-    """
-    xp = namespace(field)
-    margins = [
-        0 if wraps else _good(size + math.ceil(2 * _MARGIN * widths[-1] / side)) - size
-        for size, side, wraps in zip(field.shape, cell, periodic, strict=True)
-    ]
-    counted = known
-    if any(margins):
-        pads = [(margin // 2, margin - margin // 2) for margin in margins]
-        counted = xp.pad(xp.ones(field.shape, bool) if known is None else known, pads)
-        known = None if known is None else xp.pad(known, pads, mode="symmetric")
-        field = xp.pad(field, pads, mode="symmetric")
-    sides = np.multiply(field.shape, cell)
-    scales = [_Scale(width, sides, field.shape, field) for width in widths.tolist()]
-    weights = [None if counted is None else _weight(counted, field, scale) for scale in scales]
-    spectrum = _spectrum(field)
-    first = np.empty((orders, len(scales)))
-    second = np.full((*first.shape, len(scales)), np.nan)
-
-    def mean(modulus: Array, scale: int) -> float:
-        values = modulus if exponent == 1 else modulus**exponent
-        values = values if weights[scale] is None else values * weights[scale]
-        return float(values.mean(dtype=np.float64))
+    def measured(spectrum: Array, order: int, width: float) -> tuple[Array, float]:
+        modulus = frames[width].scales[width].modulus(spectrum, order)
+        return modulus, frames[width].mean(modulus if exponent == 1 else modulus**exponent, width)
 
     def descend(path: tuple[int, int]) -> None:
-        order, scale = path
-        modulus = scales[scale].modulus(spectrum, order)
-        first[path] = mean(modulus, scale)
-        if known is not None:
-            # Or else the edge of a wide gap would be the strongest feature of the modulus.
-            present = (_weight(known, field, scales[scale]) * float(known.mean())).clip(0, 1)
-            modulus = modulus * present + float((modulus * weights[scale]).mean()) * (1 - present)
-        deeper = _spectrum(modulus)
-        for wider in range(scale + 1, len(scales)):
-            second[order, scale, wider] = mean(scales[wider].modulus(deeper, order), wider)
+        order, width = path[0], widths[path[1]]
+        own, spectra = frames[width], {}
+        modulus, first[path] = measured(own.spectrum, order, width)
+        modulus = own.levelled(modulus, width)
+        for number, wider in list(enumerate(widths))[path[1] + 1 :]:
+            if (frame := frames[wider]) not in spectra:
+                moved = frame is not own
+                spectra[frame] = (
+                    frame.spectrum_of(modulus[own.inner]) if moved else _spectrum(modulus)
+                )
+            second[(*path, number)] = measured(spectra[frame], order, wider)[1]
 
-    in_parallel(descend, [(n, j) for j in range(len(scales)) for n in reversed(range(orders))])
+    in_parallel(descend, [(n, j) for j in range(len(widths)) for n in reversed(range(orders))])
     return first, second
 
 
@@ -143,11 +192,3 @@ def _spectrum(field: Array) -> Array:
     spectrum = rfftn(field)
     spectrum *= 1 / field.size
     return spectrum
-
-
-def _weight(known: Array, like: Array, scale: _Scale) -> Array:
-    """The weight, of mean one, that gives the mean over ``known`` on a scale's grid."""
-    weight = known.astype(like.dtype) / float(known.mean())
-    if scale.shape == known.shape:
-        return weight
-    return irfftn(scale.cropped(_spectrum(weight)), scale.shape)

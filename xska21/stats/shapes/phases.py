@@ -144,9 +144,9 @@ def _near_zero(maps: np.ndarray, good: np.ndarray, stack: Stack) -> np.ndarray:
     maps[absorbs] *= -1
     cut = _half_level(maps, stack)
     found = (maps < cut) & good
-    # Warm gas is faint too, but it is a tail of the histogram, and ionised gas a pile at zero.
+    # Voids and warm gas are faint too, but they are a tail of the histogram that dies before zero.
     faint, faintest = (stack.pooled(c.sum(axis=(1, 2))) for c in (found, found & (maps < cut / 2)))
-    found[absorbs & (2 * faintest < faint)] = False
+    found[faintest < np.where(absorbs, 0.5, 0.1) * faint] = False
     return found
 
 

@@ -92,8 +92,6 @@ def _measure(
     box: xr.Dataset, volume: Volume, widths: np.ndarray, orders: int, exponent: float
 ) -> SimpleNamespace:
     field, known = volume.fluctuations(box)
-    first, second = coefficients(
-        field, known, volume.cell, volume.periodic, widths, orders, exponent
-    )
+    first, second = coefficients(field, known, volume, widths.tolist(), orders, exponent)
     ratio = second / np.where(first > 0, first, np.nan)[..., None]
     return SimpleNamespace(first_order=first, second_order=second, ratio=ratio)
