@@ -6,6 +6,7 @@ from xska21.core.compiled import kernel
 
 # Turns round the three axes are the digits of one integer, so that they add as vectors do.
 _X, _Y, _Z = 2**42, 2**21, 1
+_HALF = _Y // 2
 
 
 def clusters(inside: np.ndarray, *, diagonal: bool) -> tuple[np.ndarray, int]:
@@ -19,15 +20,17 @@ def clusters(inside: np.ndarray, *, diagonal: bool) -> tuple[np.ndarray, int]:
     np.not_equal(inside[..., 1:], inside[..., :-1], out=changes[..., 1:-1])
     ends = np.flatnonzero(changes).reshape(-1, 2)
     sizes, loops = _join_runs(ends, nx, ny, nz, diagonal)
-    turns = (loops[:, None] + (_X + _Y + _Z) * (_Y // 2)) // [_X, _Y, _Z] % _Y - _Y // 2
-    return sizes[sizes > 0], int(np.linalg.matrix_rank(turns))
+    return sizes[sizes > 0], int(np.linalg.matrix_rank(loops))
 
 
 @kernel
 def _join_runs(
     ends: np.ndarray, nx: int, ny: int, nz: int, diagonal: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Union-find over runs along z. Each knows how many turns round the box its parent is."""
+    """Union-find over runs along z. Each knows how many turns round the box its parent is.
+
+    It gives the size of each root, and the sum of the outer squares of the loops that it closes.
+    """
     first, run = np.empty(nx * ny + 1, np.int64), 0
     for row in range(nx * ny + 1):
         first[row] = run
@@ -35,7 +38,7 @@ def _join_runs(
             ends[run, 0] -= row * (nz + 1)
             ends[run, 1] -= row * (nz + 1)
             run += 1
-    parent, turns, loops = np.arange(len(ends)), np.zeros(len(ends), np.int64), {0}
+    parent, turns, loops = np.arange(len(ends)), np.zeros(len(ends), np.int64), np.zeros((3, 3))
 
     def root_of(run: int) -> tuple[int, int]:
         total = 0
@@ -52,7 +55,10 @@ def _join_runs(
         if a != b:
             parent[max(a, b)], turns[max(a, b)] = min(a, b), gap if a < b else -gap
         elif gap:
-            loops.add(gap)
+            gap += _HALF * (_X + _Y + _Z)
+            loop = gap // _X - _HALF, gap // _Y % _Y - _HALF, gap % _Y - _HALF
+            for entry in range(9):
+                loops[entry // 3, entry % 3] += loop[entry // 3] * loop[entry % 3]
 
     for x in range(nx):
         for y in range(ny):
@@ -81,4 +87,4 @@ def _join_runs(
     sizes = np.zeros(len(ends), np.int64)
     for run in range(len(ends)):
         sizes[root_of(run)[0]] += ends[run, 1] - ends[run, 0]
-    return sizes, np.array(list(loops))
+    return sizes, loops

@@ -51,7 +51,7 @@ def ionized_cells(maps: np.ndarray, stack: Stack, patches: Patches) -> np.ndarra
         return maps.astype(np.float32)
     filled = maps if good.all() else bridged(maps, stack.cell, [False] * 3)
     known = np.isfinite(filled)
-    filled = np.where(known, filled, 0)
+    filled = filled if known.all() else np.where(known, filled, 0)
     mean = filled.sum(axis=(1, 2), dtype=float) / known.sum(axis=(1, 2)).clip(1)
     floor = _plateau(maps, mean, count)
     if floor is not None:
@@ -88,15 +88,16 @@ def _on_plateau(heights: np.ndarray, known: np.ndarray, stack: Stack) -> np.ndar
     """
     flat, absorbs = (heights == 0) & known, (heights < 0).any(axis=(1, 2), keepdims=True)
     heights = abs(heights)
-    faint = heights < _half_level(np.where(known, np.nan_to_num(heights), 0), stack)
+    faint = heights < _half_level(heights, known, stack)
     if absorbs.any():
         faint &= scipy.ndimage.binary_dilation(flat) | ~absorbs
     return flat | faint
 
 
-def _half_level(maps: np.ndarray, stack: Stack) -> np.ndarray:
+def _half_level(maps: np.ndarray, good: np.ndarray, stack: Stack) -> np.ndarray:
     """For each slice, the cut that is half the mean of the values over it."""
-    sample = maps[:, :: -(-maps.shape[1] // _SAMPLE), :: -(-maps.shape[2] // _SAMPLE)]
+    some = (slice(None), *(slice(None, None, -(-size // _SAMPLE)) for size in maps.shape[1:]))
+    sample = np.where(good[some], np.fmax(maps[some], 0), 0)
     sample, cut = sample.reshape(len(maps), -1), np.zeros(len(maps))
     for _ in range(_ROUNDS):
         over = sample > cut[:, None]
@@ -142,7 +143,7 @@ def _near_zero(maps: np.ndarray, good: np.ndarray, stack: Stack) -> np.ndarray:
     maps = np.where(good, maps, 0)
     absorbs = stack.pooled(maps.sum(axis=(1, 2))) < 0
     maps[absorbs] *= -1
-    cut = _half_level(maps, stack)
+    cut = _half_level(maps, good, stack)
     found = (maps < cut) & good
     # Voids and warm gas are faint too, but they are a tail of the histogram that dies before zero.
     faint, faintest = (stack.pooled(c.sum(axis=(1, 2))) for c in (found, found & (maps < cut / 2)))

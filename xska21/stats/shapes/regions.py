@@ -54,12 +54,14 @@ class Regions:
         relative = self.thresholds.name == "sigma"
         values, known = self.volume.fluctuations(box) if relative else self.volume.values(box)
         cuts = self._cuts() * (_spread(values, known) if relative else 1)
-        values = -values if self.below else values
         levels = namespace(values).zeros(values.shape, np.uint8)
         for cut in cuts.tolist():
-            levels += (values > cut).view(np.uint8)
-        known = np.ones(values.shape, bool) if known is None else to_host(known)
-        return self.volume.closed(to_host(levels) * known), self.volume.closed(known)
+            levels += (values < -cut if self.below else values > cut).view(np.uint8)
+        levels = to_host(levels if known is None else levels * known)
+        known = (
+            np.ones(values.shape, bool) if known is None else np.ascontiguousarray(to_host(known))
+        )
+        return self.volume.closed(levels), self.volume.closed(known)
 
     def _cuts(self) -> np.ndarray:
         return self.thresholds.values.ravel() * (-1 if self.below else 1)

@@ -7,7 +7,7 @@ import astropy.units as u
 import numpy as np
 import xarray as xr
 
-from xska21.core.backend import Array, beside, namespace, to_host
+from xska21.core.backend import Array, beside, in_row_order, namespace, to_host
 from xska21.core.coordinates import even_step
 from xska21.core.errors import InputError
 from xska21.core.graph import array_of, solve
@@ -81,8 +81,7 @@ class Histogram(Model):
         stack = Stack(_cell_of(data), redshift[order], window, kelvin)
         dims, like = (along, "y", "x"), data.SKY.data
         found = solve(self._on_host, measured(data), dims, order, stack)
-        shape = [data.sizes[dim] for dim in dims]
-        return xr.DataArray(array_of(found, shape, like, np.float32), dims=dims)
+        return xr.DataArray(array_of(found, like.shape, like, np.float32), dims=data.SKY.dims)
 
     def cells(self, maps: np.ndarray, stack: Stack, patches: Patches) -> np.ndarray:
         """The same, of plain maps in order of rising redshift."""
@@ -91,11 +90,11 @@ class Histogram(Model):
     def _on_host(
         self, data: xr.Dataset, dims: tuple[str, ...], order: slice, stack: Stack
     ) -> Array:
-        block = as_block(data, dims)
+        block, axes = as_block(data, dims), [dims.index(str(dim)) for dim in data.SKY.dims]
         maps = to_host(namespace(block.values).where(block.good(), block.values, np.nan))
         patches = Patches.of(self.pivot, cleaned=bool(data.attrs.keys() & {"cleaning", "avoided"}))
-        found = self.cells(np.ascontiguousarray(maps[order]), stack, patches)
-        return beside(found[order], block.values)
+        found = self.cells(np.ascontiguousarray(in_row_order(maps)[order]), stack, patches)
+        return beside(in_row_order(found[order].transpose(axes)), block.values)
 
 
 def _cell_of(data: xr.Dataset) -> tuple[float, ...]:
@@ -134,8 +133,9 @@ def segment(
     cells = SEGMENTERS.resolve(method, options).segment(ds)
     if not isinstance(cells, xr.DataArray) or dict(cells.sizes) != dict(ds.SKY.sizes):
         raise InputError("a method of segment must return a DataArray on the grid of SKY")
-    values = cells.variable.astype(np.float32).where(good_values(ds).variable)
-    ionized = xr.Variable(ds.SKY.dims, values.transpose(*ds.SKY.dims).data, {"units": "1"})
+    values = cells.variable.astype(np.float32, copy=False).transpose(*ds.SKY.dims).data
+    values = np.where(good_values(ds).data, values, np.float32(np.nan))
+    ionized = xr.Variable(ds.SKY.dims, values, {"units": "1"})
     across = [dim for dim in ionized.dims if dim != epoch_dim(ds)]
     count = ionized.count(across)
     neutral = 1 - ionized.fillna(0).sum(across, skipna=False, dtype=float) / count.where(count > 0)

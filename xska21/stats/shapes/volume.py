@@ -73,16 +73,17 @@ class Volume:
 
     def closed(self, cells: np.ndarray) -> np.ndarray:
         """``cells`` on a 3-torus: a plane of zeros parts the ends of each axis that is open."""
-        return np.pad(cells, [(0, int(not wraps)) for wraps in self.periodic])
+        planes = [(0, int(not wraps)) for wraps in self.periodic]
+        return cells if all(self.periodic) else np.pad(cells, planes)
 
 
 def field_of(data: xr.Dataset, field: str | None) -> xr.Dataset:
     """``data`` with nothing but ``field``, as its ``SKY``. Flags and weights are those of SKY."""
     if field in (None, "SKY"):
         return measured(data)
-    grid = set(data.SKY.dims)
-    require_known([field], [str(k) for k, v in data.items() if set(v.dims) == grid], "field")
-    values = data[field].variable.astype(storage_dtype(data[field].dtype), copy=False)
+    own = data.variables
+    require_known([field], [str(k) for k in data if own[k].sizes == own["SKY"].sizes], "field")
+    values = own[field].astype(storage_dtype(own[field].dtype), copy=False)
     return data[["SKY"]].assign(SKY=(values.dims, values.data, {"units": "1", **values.attrs}))
 
 
@@ -90,7 +91,7 @@ def boxed(data: xr.Dataset, periodic: bool | str | None = None) -> tuple[xr.Data
     """A box or a flat cube as a box whose coordinates ascend, and its geometry."""
     box = to_box(data) if kind_of(data) == "flat" else ascending(data)
     shape = tuple(box.sizes[dim] for dim in AXES)
-    cell = tuple(even_step(box[dim].values, dim) for dim in AXES)
+    cell = tuple(even_step(box.variables[dim].values, dim) for dim in AXES)
     return box, Volume(shape, cell, _wrapping(periodic, box), is_light_cone(box))
 
 
@@ -123,18 +124,17 @@ def labelled(
     solution: Solution,
     source: xr.Dataset,
     variables: Mapping[str, tuple[tuple[str, ...], u.UnitBase | str, type]],
-    coords: Mapping[str, Any],
+    coords: Mapping[str, xr.Variable],
 ) -> xr.Dataset:
     """The parts of ``solution``, each with its dimensions, unit and type, where ``source`` is."""
-    kept = {k: v.variable for k, v in source.coords.items() if not v.ndim and k != "projection"}
-    result = xr.Dataset(coords={**kept, **coords})
-    return result.assign(
-        {
-            name: (
-                dims,
-                part_of(solution, name, [result.sizes[d] for d in dims], source.SKY.data, dtype),
-                {"units": unit if isinstance(unit, str) else label(unit)},
-            )
-            for name, (dims, unit, dtype) in variables.items()
-        }
-    )
+    own, sizes = source.variables, {k: v for c in coords.values() for k, v in c.sizes.items()}
+    kept = {k: own[k] for k in source.coords if not own[k].ndim and k != "projection"}
+    parts = {
+        name: (
+            dims,
+            part_of(solution, name, [sizes[dim] for dim in dims], own["SKY"].data, dtype),
+            {"units": unit if isinstance(unit, str) else label(unit)},
+        )
+        for name, (dims, unit, dtype) in variables.items()
+    }
+    return xr.Dataset(parts, {**kept, **coords})
