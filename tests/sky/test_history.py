@@ -88,26 +88,35 @@ def test_hard_xrays_are_the_integral_over_the_light_cone():
     assert history._light[1][now] == pytest.approx(rate, rel=0.02, abs=0)
 
 
-def test_starlight_is_the_sum_over_the_lyman_lines():
+@pytest.mark.parametrize("wavenumber", [None, 24, 33])
+def test_starlight_and_its_waves_are_the_sum_over_the_lyman_lines(wavenumber):
     history, z = History(Astrophysics(xray_luminosity=1e30), Planck18), 16.0
+    growth = history.sources.collapse.growth
+
+    def contrast(early):
+        if wavenumber is None:
+            return 1
+        radius = (Planck18.comoving_distance(early) - Planck18.comoving_distance(z)).value
+        window = np.sinc(WAVENUMBERS[wavenumber] * radius / np.pi)
+        return history.sources.bias(early) * growth(early) / growth(z) * window
 
     def through(level, share, count, low, high, power):
         line, horizon = (4 / 3 * (1 - 1 / n**2) for n in (level, level + 1))
 
-        def emitted(scale):
-            spectrum = (line * scale / (1 + z)) ** power / quad(lambda x: x**power, low, high)[0]
-            stars = history.sources.star_formation(scale - 1) * u.solMass / u.yr / u.Mpc**3
-            rate = stars / constants.m_p * constants.c / Planck18.H(scale - 1)
-            return rate.cgs.value * count * 5000 / 4361 * spectrum / 2.466e15
-
-        return share * quad(emitted, 1 + z, (1 + z) * horizon / line, epsrel=1e-3, epsabs=0)[0]
+        scale = (1 + z) * np.linspace(1, horizon / line, 200 if level == 2 else 12)
+        spectrum = (line * scale / (1 + z)) ** power / quad(lambda x: x**power, low, high)[0]
+        stars = history.sources.star_formation(scale - 1) * u.solMass / u.yr / u.Mpc**3
+        rate = (stars / constants.m_p * constants.c / Planck18.H(scale - 1)).cgs.value
+        emitted = rate * count * 5000 / 4361 * spectrum / 2.466e15
+        return share * np.trapezoid(emitted * contrast(scale - 1), scale)
 
     shares = {4: 0.2609, 5: 0.3078, 6: 0.3259, 7: 0.3353, 8: 0.341, 9: 0.3448}
     shares |= dict.fromkeys(range(10, 24), 0.353)
     total = through(2, 1, 6520, 1, 32 / 27, 0.14)
     total += sum(through(n, share, 3170, 32 / 27, 4 / 3, -8) for n, share in shares.items())
     expected = total * (1 + z) ** 2 / (4 * np.pi)
-    assert history.gas(z).intensity == pytest.approx(expected, rel=0.01, abs=0)
+    wave = 1 if wavenumber is None else history.response(z).intensity[wavenumber]
+    assert history.gas(z).intensity * wave == pytest.approx(expected, rel=0.01, abs=0)
 
 
 def test_long_waves_have_the_bias_of_the_galaxies_and_short_ones_fade(usual):

@@ -14,7 +14,8 @@ def published_runs(folder):
     from astropy.cosmology import FlatLambdaCDM
 
     runs = dict(np.load(folder / "inference" / "Test_data_sample.npz"))
-    runs["z"] = np.load(folder / "inference" / "emulator_constants.npz")["zs"]
+    axes = np.load(folder / "inference" / "emulator_constants.npz")
+    runs |= {"z": axes["zs"], "k": axes["ks"][1:-3]}
     meta = {"n": 0.97, "sigma8": 0.82}
     runs["cosmology"] = FlatLambdaCDM(67.74, 0.3075, Tcmb0=2.7255, Ob0=0.0486, meta=meta)
     runs["models"] = [
