@@ -78,7 +78,7 @@ def lyman_yield() -> np.ndarray:
     """Lyman-α photons per Hz from each shell, times its width, for each ionising photon.
 
     Light that redshifts into a higher line cascades to Lyman α: never from Lyman β, and otherwise
-    in a share that is within 0.5% of Pritchard & Furlanetto's (2006), MNRAS 367, 1057.
+    in a share that is within 1% of Pritchard & Furlanetto's (2006), MNRAS 367, 1057.
     """
     recycled = np.r_[1, 0, 0.36 - 0.3 / (_LEVELS[2:] - 2) ** 1.6]
     line, horizon = (4 / 3 * (1 - 1 / n**2) for n in (_LEVELS, _LEVELS + 1))
