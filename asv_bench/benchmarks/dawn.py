@@ -100,7 +100,7 @@ class Coverage:
     CASES = {
         "edges": ("flattened-gaussian", range(1000, 1200), "edges"),
         "2 hours": ("flattened-gaussian", range(2000, 2200), "linlog", False, 2),
-        "ionosphere": ("flattened-gaussian", range(3000, 3040), "log-polynomial", True),
+        "ionosphere": ("flattened-gaussian", range(3100, 3140), "log-polynomial", True),
         "physical": ("physical", range(4000, 4040)),
     }
     params = ([*CASES],)

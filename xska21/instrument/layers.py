@@ -6,6 +6,7 @@ Vedantham et al. (2014), MNRAS 437, 1056; Rogers et al. (2015), Radio Science 50
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any
 
 import numpy as np
@@ -28,18 +29,31 @@ _RINGS = np.linspace(0, 1, 129)
 class Rays:
     """Rings of an antenna's beam, as (channel, ring).
 
-    A ring takes a ``share`` of the beam from the sky between two ``edges``, which are zenith angles
-    in radians above the ionosphere. ``emission`` is the K that each channel gains on the way.
+    A ring has a part of the ``beam``, and sees the sky between two ``edges``, which are zenith
+    angles in radians above the ionosphere. Its optical depth is ``opacity`` times its ``path``.
     """
 
     edges: np.ndarray
-    share: np.ndarray
-    emission: np.ndarray
+    beam: np.ndarray
+    path: np.ndarray
+    opacity: float
+    temperature: float
+
+    @cached_property
+    def share(self) -> np.ndarray:
+        """Of the beam, less what is absorbed."""
+        return self.beam * np.exp(-self.opacity * self.path)
 
     @property
     def transmission(self) -> np.ndarray:
         """The share of an even sky that arrives."""
         return self.share.sum(axis=1)
+
+    @property
+    def emission(self) -> np.ndarray:
+        """The K that come from the D layer, and from the ground where rays are turned back."""
+        escaping = self.beam.sum(axis=1)
+        return self.temperature * (escaping - self.transmission) + _GROUND * (1 - escaping)
 
 
 @dataclass(frozen=True)
@@ -85,10 +99,9 @@ class LayeredIonosphere(Model):
         edges = np.minimum(np.arcsin(escaping), horizon) * _RINGS
         beam = _gathered(edges, sigma) / _gathered(horizon * _RINGS, sigma).sum(-1, keepdims=True)
         up = np.cos(_middles(edges))[..., None] * [0, 0, 1]
-        slant = pierce_points(np.zeros((1, 3)), up, _D_LAYER)[2]
-        share = beam * np.exp(-self.opacity * (100e6 / hertz) ** 2 * slant)
-        emission = self.temperature * (beam - share).sum(axis=1) + _GROUND * (1 - beam.sum(axis=1))
-        return Rays(edges + self.refraction(hertz, edges), share, emission)
+        path = pierce_points(np.zeros((1, 3)), up, _D_LAYER)[2] * (100e6 / hertz) ** 2
+        bent = edges + self.refraction(hertz, edges)
+        return Rays(bent, beam, path, self.opacity, self.temperature)
 
 
 def layers_of(ionosphere: Any) -> LayeredIonosphere | None:

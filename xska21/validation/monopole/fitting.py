@@ -96,7 +96,9 @@ def _setup(
         signal = Signal.of(signal_model(model), free, hertz, cosmology_of(spectrum))
     beam = in_units(spectrum.coords.get("beam_fwhm", DIPOLE_FWHM), "deg", "beam_fwhm")
     terms, layers = n_terms * (foreground is not None), IONOSPHERE * (ionosphere is True)
-    setup = Setup(hertz, beam, signal, form, terms, layers_of(ionosphere), layers)
+    overhead = layers_of(ionosphere)
+    rays = None if overhead is None else overhead.rays(hertz, beam)
+    setup = Setup(hertz, signal, form, terms, rays, layers)
     if not 0 < (unknowns := terms + len(setup.ranges)) < len(hertz):
         raise InputError(
             f"{len(hertz)} channels cannot fit {unknowns} parameters; give at least one "

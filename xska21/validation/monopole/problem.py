@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from xska21.core.errors import InputError
-from xska21.instrument.layers import LayeredIonosphere
+from xska21.instrument.layers import Rays
 from xska21.sky.monopole import Form
 from xska21.validation.monopole.space import Range, Signal, values_at
 
@@ -18,11 +18,10 @@ class Setup:
     """What is fitted to every spectrum. ``layers`` are the ionosphere's free parameters."""
 
     frequency: np.ndarray
-    beam_fwhm: np.ndarray
     signal: Signal | None
     form: Form
     n_terms: int
-    ionosphere: LayeredIonosphere | None
+    rays: Rays | None
     layers: tuple[Range, ...]
 
     @property
@@ -54,11 +53,9 @@ class Problem:
         self._overhead = lru_cache(maxsize=8)(self._trace)
 
     def _trace(self, *places: float) -> tuple[np.ndarray, np.ndarray]:
-        setup = self.setup
-        if setup.ionosphere is None:
+        if self.setup.rays is None:
             return np.ones_like(self.kelvin), np.zeros_like(self.kelvin)
-        layers = replace(setup.ionosphere, **values_at(setup.layers, places))
-        rays = layers.rays(setup.frequency, setup.beam_fwhm)
+        rays = replace(self.setup.rays, **values_at(self.setup.layers, places))
         return rays.transmission, rays.emission
 
     def parts(self, places: np.ndarray, coefficients: np.ndarray | None = None) -> Parts:

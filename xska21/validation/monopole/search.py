@@ -36,8 +36,10 @@ def fit_spectrum(
         return _unfitted(setup, np.where(good, kelvin, np.nan))
     data = np.where(good, kelvin, 0), np.sqrt(weight if is_absolute else weight / weight.max())
     problem, smooth = Problem(setup, *data), Problem(replace(setup, signal=None), *data)
-    without = _descend(smooth, np.array(_NIGHT[: len(setup.layers)]))
-    minima = [_descend(problem, start) for start in _starts(setup, smooth, without.places)]
+    without = _descend(smooth, night := np.array(_NIGHT[: len(setup.layers)]))
+    # With no signal in the fit, the ionosphere may stray far to stand in for one.
+    anchors = [without.places, night] if setup.layers else [night]
+    minima = [_descend(problem, at) for each in anchors for at in _starts(setup, smooth, each)]
     best = min(minima, key=lambda minimum: minimum.misfit)
     variance = 1.0 if is_absolute else max(best.misfit / dof, 1e-300)
     errors, correlation = _errors(problem, best.places, variance)

@@ -110,9 +110,11 @@ class Signal:
 
 @lru_cache(maxsize=4)
 def _examples(signal: Signal) -> tuple[np.ndarray, np.ndarray]:
-    count = min(8 ** len(signal.ranges), 256 if isinstance(signal.model, Astrophysics) else 2048)
+    count = min(8 ** len(signal.ranges), 256 if isinstance(signal.model, Astrophysics) else 4096)
     places = qmc.Halton(len(signal.ranges), scramble=False).random(count + 1)[1:]
     if isinstance(signal.model, FlattenedGaussian):
+        # Flattening changes the shape fastest while it is small.
+        places **= np.array([3 if each.name == "flattening" else 1 for each in signal.ranges])
         return places, np.atleast_2d(signal(places.T[..., None]))
     return places, np.array([signal(place) for place in places])
 
