@@ -68,9 +68,8 @@ def ionized_cells(maps: np.ndarray, stack: Stack, patches: Patches) -> np.ndarra
 def _plateau(maps: np.ndarray, mean: np.ndarray, count: np.ndarray) -> np.ndarray | None:
     """With no noise, ionised cells share one value: zero, or else the least of their slice."""
     total, least = count.sum(), np.fmin.reduce(maps, axis=(1, 2))
-    if np.count_nonzero(maps == 0) > 1e-4 * total and abs(mean @ count) > 1e-3 * np.nansum(
-        abs(maps)
-    ):
+    has_zeros = np.count_nonzero(maps == 0) > 1e-4 * total
+    if has_zeros and abs(mean @ count) > 1e-3 * np.nansum(abs(maps)):
         return 0 * mean
     repeats = (maps == least[:, None, None]).sum(axis=(1, 2))
     uniform = (repeats == count) & (count > 0)
@@ -82,13 +81,13 @@ def _plateau(maps: np.ndarray, mean: np.ndarray, count: np.ndarray) -> np.ndarra
 
 
 def _on_plateau(heights: np.ndarray, known: np.ndarray, stack: Stack) -> np.ndarray:
-    """Cells of no height, and those that are under half as bright as neutral gas.
+    """Cells of no height, and in their slices those that are under half as bright as neutral gas.
 
     Where some gas absorbs, a faint cell may only be as warm as the CMB; it must touch the others.
     """
     flat, absorbs = (heights == 0) & known, (heights < 0).any(axis=(1, 2), keepdims=True)
     heights = abs(heights)
-    faint = heights < _half_level(heights, known, stack)
+    faint = (heights < _half_level(heights, known, stack)) & flat.any(axis=(1, 2), keepdims=True)
     if absorbs.any():
         faint &= scipy.ndimage.binary_dilation(flat) | ~absorbs
     return flat | faint
