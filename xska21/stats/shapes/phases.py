@@ -51,7 +51,7 @@ def ionized_cells(maps: np.ndarray, stack: Stack, patches: Patches) -> np.ndarra
         return maps.astype(np.float32)
     filled = maps if good.all() else bridged(maps, stack.cell, [False] * 3)
     known = np.isfinite(filled)
-    filled = np.where(known, filled, 0)
+    filled = filled if known.all() else np.where(known, filled, 0)
     mean = filled.sum(axis=(1, 2), dtype=float) / known.sum(axis=(1, 2)).clip(1)
     floor = _plateau(maps, mean, count)
     if floor is not None:
@@ -68,9 +68,8 @@ def ionized_cells(maps: np.ndarray, stack: Stack, patches: Patches) -> np.ndarra
 def _plateau(maps: np.ndarray, mean: np.ndarray, count: np.ndarray) -> np.ndarray | None:
     """With no noise, ionised cells share one value: zero, or else the least of their slice."""
     total, least = count.sum(), np.fmin.reduce(maps, axis=(1, 2))
-    if np.count_nonzero(maps == 0) > 1e-4 * total and abs(mean @ count) > 1e-3 * np.nansum(
-        abs(maps)
-    ):
+    has_zeros = np.count_nonzero(maps == 0) > 1e-4 * total
+    if has_zeros and abs(mean @ count) > 1e-3 * np.nansum(abs(maps)):
         return 0 * mean
     repeats = (maps == least[:, None, None]).sum(axis=(1, 2))
     uniform = (repeats == count) & (count > 0)
@@ -82,21 +81,22 @@ def _plateau(maps: np.ndarray, mean: np.ndarray, count: np.ndarray) -> np.ndarra
 
 
 def _on_plateau(heights: np.ndarray, known: np.ndarray, stack: Stack) -> np.ndarray:
-    """Cells of no height, and those that are under half as bright as neutral gas.
+    """Cells of no height, and in their slices those that are under half as bright as neutral gas.
 
     Where some gas absorbs, a faint cell may only be as warm as the CMB; it must touch the others.
     """
     flat, absorbs = (heights == 0) & known, (heights < 0).any(axis=(1, 2), keepdims=True)
     heights = abs(heights)
-    faint = heights < _half_level(np.where(known, np.nan_to_num(heights), 0), stack)
+    faint = (heights < _half_level(heights, known, stack)) & flat.any(axis=(1, 2), keepdims=True)
     if absorbs.any():
         faint &= scipy.ndimage.binary_dilation(flat) | ~absorbs
     return flat | faint
 
 
-def _half_level(maps: np.ndarray, stack: Stack) -> np.ndarray:
+def _half_level(maps: np.ndarray, good: np.ndarray, stack: Stack) -> np.ndarray:
     """For each slice, the cut that is half the mean of the values over it."""
-    sample = maps[:, :: -(-maps.shape[1] // _SAMPLE), :: -(-maps.shape[2] // _SAMPLE)]
+    some = (slice(None), *(slice(None, None, -(-size // _SAMPLE)) for size in maps.shape[1:]))
+    sample = np.where(good[some], np.fmax(maps[some], 0), 0)
     sample, cut = sample.reshape(len(maps), -1), np.zeros(len(maps))
     for _ in range(_ROUNDS):
         over = sample > cut[:, None]
@@ -142,11 +142,11 @@ def _near_zero(maps: np.ndarray, good: np.ndarray, stack: Stack) -> np.ndarray:
     maps = np.where(good, maps, 0)
     absorbs = stack.pooled(maps.sum(axis=(1, 2))) < 0
     maps[absorbs] *= -1
-    cut = _half_level(maps, stack)
+    cut = _half_level(maps, good, stack)
     found = (maps < cut) & good
-    # Warm gas is faint too, but it is a tail of the histogram, and ionised gas a pile at zero.
+    # Voids and warm gas are faint too, but they are a tail of the histogram that dies before zero.
     faint, faintest = (stack.pooled(c.sum(axis=(1, 2))) for c in (found, found & (maps < cut / 2)))
-    found[absorbs & (2 * faintest < faint)] = False
+    found[faintest < np.where(absorbs, 0.5, 0.1) * faint] = False
     return found
 
 
