@@ -1,5 +1,7 @@
 """Surveys for the samplers, cut from larger periodic boxes so that no face is special."""
 
+import warnings
+
 import numpy as np
 import scipy.fft
 from astropy.cosmology import Planck18
@@ -48,3 +50,12 @@ def survey(seed, shape=(48, 20, 24), flagged=0.2, beam=True, ratio=1.0, spectrum
         sky, frequency=frequency, pixel_size=0.3, beam_fwhm=fwhm, weight=weight, flag=flag
     )
     return cube, signal
+
+
+def scores(seed, draws=250, **options):
+    """For one survey: the quantile of the truth in each band, and the rms z-score of its map."""
+    cube, signal = survey(seed, **options)
+    with warnings.catch_warnings(action="ignore", category=xs.ConvergenceWarning):
+        tree = xs.inference.gibbs(cube, n_modes=3, draws=draws, warmup=30, chains=1, seed=seed)
+    found, z = tree.posterior.power, (tree.maps.signal_mean - signal) / tree.maps.signal_std
+    return (found < power(found.k)).mean(["chain", "draw"]).values, float((z**2).mean() ** 0.5)

@@ -12,7 +12,7 @@ from xska21.inference.chains import Chains
 from xska21.inference.cubes.posterior import sample_cube
 from xska21.inference.posteriors import posterior_tree
 
-_CUBE_OPTIONS = ("n_modes", "bins", "noise")
+_CUBE_OPTIONS = ("n_modes", "bins", "noise", "signal")
 
 
 def gibbs(data: xr.Dataset | xr.DataArray, /, **options: Any) -> xr.DataTree:
@@ -28,6 +28,7 @@ def gibbs(data: xr.Dataset | xr.DataArray, /, **options: Any) -> xr.DataTree:
         - ``n_modes``: how many foreground spectra each pixel has; by default as many as PCA finds.
         - ``bins``: the number of bands, or their edges in 1/Mpc, which are extended to every mode.
         - ``noise``: the rms of a voxel, or of one in each channel, in place of ``WEIGHT``.
+        - ``signal``: P(k), whose shape holds within each band; by default a curve through the data.
 
     Returns
     -------

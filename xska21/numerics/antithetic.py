@@ -1,6 +1,6 @@
 """A Markov step to the far side of each of several one-dimensional densities.
 
-It halves the correlation time of a Gibbs sampler whose conditionals are narrower than its marginals.
+It halves the correlation time of a Gibbs sampler whose conditionals are narrow.
 """
 
 from collections.abc import Callable

@@ -1,7 +1,7 @@
 """The `plot` verb."""
 
 from collections.abc import Callable
-from typing import Any, Literal, cast
+from typing import Any, cast
 
 import matplotlib.pyplot as plt
 import xarray as xr
@@ -12,6 +12,7 @@ from xska21.core.backend import dataset_to_host
 from xska21.core.errors import InputError
 from xska21.core.model import CUBES, WATERFALLS, Kind, as_dataset, checked, extra_dims, kind_of
 from xska21.core.msv4 import only_dataset
+from xska21.core.options import require_known
 from xska21.plotting import shapes
 from xska21.plotting.checks import draw_covariance, draw_null, draw_stack
 from xska21.plotting.coverage import draw_coverage
@@ -20,6 +21,7 @@ from xska21.plotting.gains import draw_gains
 from xska21.plotting.galaxies import draw_catalogue, draw_history
 from xska21.plotting.monopole import draw_global, draw_signal_fit
 from xska21.plotting.noise import draw_noise
+from xska21.plotting.posteriors import corner_plot, draw_band_powers, trace_plot
 from xska21.plotting.scores import draw_radars, draw_residuals, radar_height, ranked
 from xska21.plotting.spectra import draw_spectrum, draw_transfer
 from xska21.plotting.style import first_plane
@@ -75,8 +77,7 @@ _RESULTS: dict[Any, tuple[int, Callable[..., None]]] = {
 def plot(
     data: xr.Dataset | xr.DataArray | xr.DataTree,
     /,
-    view: Literal["flags", "eigenvalues", "uv", "gains", "history", "residuals", "radar"]
-    | None = None,
+    view: str | None = None,
     *,
     truth: xr.Dataset | None = None,
     ax: Any = None,
@@ -86,12 +87,13 @@ def plot(
     Parameters
     ----------
     data
-        What to draw. A tree must have just one node that holds data.
+        What to draw. A tree must be a posterior, or have just one node that holds data.
     view
         For a cube, ``"flags"`` or ``"eigenvalues"`` in place of its maps. For a scan or
         visibilities, ``"flags"`` in place of a waterfall; for visibilities also ``"uv"``, their
         coverage, and ``"gains"`` once they are calibrated. For a scoreboard, ``"residuals"`` or
-        ``"radar"`` in place of both. For a simulation of reionization, ``"history"``.
+        ``"radar"`` in place of both. For a simulation of reionization, ``"history"``. For a
+        posterior, ``"corner"``, ``"trace"``, or the ``"spectrum"`` of its band powers.
     truth
         For a spectrum, another to draw as a line behind it.
     ax
@@ -99,6 +101,11 @@ def plot(
         for a cube, a box, a scan, visibilities, gains, a stack, scattering coefficients or
         residuals; and otherwise one.
     """
+    if isinstance(data, xr.DataTree) and "posterior" in data.children:
+        return _plot_posterior(data, view, ax)
+    if {"chain", "draw"} <= set(getattr(data, "dims", ())):
+        draws = data.to_dataset() if isinstance(data, xr.DataTree | xr.DataArray) else data
+        return _plot_posterior(xr.DataTree.from_dict({"posterior": draws}), view, ax)
     ds = dataset_to_host(
         only_dataset(data, "plot") if isinstance(data, xr.DataTree) else as_dataset(data)
     )
@@ -121,6 +128,22 @@ def plot(
         segmented = view is None and "ionized" in ds
         (shapes.draw_segments if segmented else _VIEWS[kind][view])(axes[0], axes[1], ds, note)
     return cast("Figure", axes[0].figure)
+
+
+def _plot_posterior(tree: xr.DataTree, view: str | None, ax: Any) -> Figure:
+    draws, whole = tree["posterior"].to_dataset(), {"corner": corner_plot, "trace": trace_plot}
+    views = ["spectrum"] * ("power" in draws and "k" in draws.dims) + [*whole]
+    require_known([view := view or views[0]], views, "view of this posterior,")
+    if view in whole:
+        if ax is not None:
+            raise InputError(f"a {view} plot makes its own axes; omit ax=")
+        figure = whole[view](draws.compute())
+    else:
+        draw_band_powers((axes := _axes(ax, 1))[0], draws.compute())
+        figure = cast("Figure", axes[0].figure)
+    if "converged" in tree and not tree["converged"]:
+        figure.suptitle("not converged", color="C3")
+    return figure
 
 
 def _plot_scores(board: xr.Dataset, view: str | None, ax: Any) -> Figure:

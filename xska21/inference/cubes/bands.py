@@ -1,7 +1,7 @@
 """Band powers, and their draw from waves that were seen under independent noise."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,10 +11,17 @@ from xska21.geometry.bands import Reach, bin_edges
 from xska21.numerics.antithetic import antithetic_step
 
 _BANDS, _MOST_BANDS, _FEWEST_WAVES, _CLEAR_SHARE = 12, 256, 30, 0.5
-# Precisions are raised to the next of these steps, so that the likelihood has few terms.
-_STEP = 0.05
+# A wave's power is rounded to these steps in its logarithm, so that the likelihood has few terms.
+_STEP = 0.04
 # The prior's range, about the larger of a first estimate and the noise.
 _LOWEST, _HIGHEST = 1e-12, 1e4
+# Matter's spectrum levels off near this k; and its curvature and slope above that, with margins.
+_TURNOVER = 0.025
+_SHAPE, _SHAPE_WIDTHS = np.array([[0.0], [-1.5]]), np.array([[0.15], [0.8]])
+# The least fractional error of a rough power.
+_ROUGHNESS = 0.1
+
+Shape: TypeAlias = Callable[[np.ndarray], np.ndarray]
 
 
 def band_edges(bins: Any, k: np.ndarray, clear: np.ndarray, step: float) -> np.ndarray:
@@ -32,58 +39,71 @@ def band_edges(bins: Any, k: np.ndarray, clear: np.ndarray, step: float) -> np.n
     return np.r_[0, edges[1:-1][np.histogram(k, edges)[0][1:] > 0], edges[-1]]
 
 
-def stepped(precision: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A few precisions, and for each of those given, which is the least that is no lower."""
-    steps, index = np.unique(np.floor(np.log(precision) / _STEP) + 1, return_inverse=True)
-    return np.exp(_STEP * steps), index.reshape(precision.shape)
+def fitted_shape(k: np.ndarray, power: np.ndarray, error: np.ndarray) -> Shape:
+    """A smooth curve through rough band powers. It goes on as a power law, and then levels off."""
+    x = np.log(np.hypot(k, _TURNOVER))
+    weight = 1 / np.hypot(error / power, _ROUGHNESS)
+    terms = np.vstack([np.vander(x - x[0], 3) * weight[:, None], np.eye(2, 3) / _SHAPE_WIDTHS])
+    wanted = np.r_[np.log(power) * weight, np.ravel(_SHAPE / _SHAPE_WIDTHS)]
+    curvature, slope, _ = np.linalg.lstsq(terms, wanted)[0]
+
+    def shape(k: np.ndarray) -> np.ndarray:
+        step = np.log(np.hypot(k, _TURNOVER)) - x[0]
+        return np.exp(slope * step + curvature * step.clip(0) ** 2)
+
+    return shape
 
 
-@dataclass(frozen=True)
 class Bands:
     """A wave of power p seen with the precision D gives a sum of variance D + p D².
 
-    The prior is 1 / (p + noise), which is nearly Jeffreys's: flat under the noise, and flat in ln p
-    above it.
+    Within a band the power follows a fixed shape, which alone speaks for the waves that foregrounds
+    hide. The prior is 1 / (p + noise), which is nearly Jeffreys's: flat under the noise, and flat
+    in ln p above it.
+
+    Arrays of waves come from the host: their ``k``, their ``sums`` in the data, about the
+    ``precision`` of those, and the ``bound`` that `draw` will see in its place.
     """
 
-    #: For each wave, its band times the number of ``levels``, plus its level.
-    group: Array
-    levels: np.ndarray
-    #: (band, level): how many waves.
-    counts: np.ndarray
-    estimate: np.ndarray
-
-    @classmethod
-    def of(
-        cls,
-        band: np.ndarray,
-        level: np.ndarray,
-        levels: np.ndarray,
-        estimate: np.ndarray,
+    def __init__(
+        self,
+        edges: np.ndarray,
+        shape: Shape | None,
+        k: np.ndarray,
+        sums: np.ndarray,
+        precision: np.ndarray,
+        bound: np.ndarray,
         like: Array,
-    ) -> "Bands":
-        """From each wave's band and level, and a first ``estimate`` of each band's power."""
-        group = (band * len(levels) + level).ravel()
-        counts = np.bincount(group, minlength=len(estimate) * len(levels))
-        return cls(beside(group, like), levels, counts.reshape(len(estimate), -1), estimate)
+    ) -> None:
+        self.edges, self.band = edges, np.searchsorted(edges, k, "right") - 1
+        norm = self._total(precision**2)
+        error = np.sqrt(2 / np.maximum(norm, 1e-12 * norm.max()))
+        #: A rough power for each band, no lower than its error.
+        self.estimate = np.maximum(self._total(sums**2 - precision) * error**2 / 2, error)
+        told = (precision / (1 + self.estimate[self.band] * precision)) ** 2
+        #: The mean of each band's waves, weighted by what they tell of its power.
+        self.k = self._total(told * k) / self._total(told)
+        shape = shape or fitted_shape(self.k, self.estimate, np.sqrt(2 / self._total(told)))
+        steps = np.rint(np.log(bound * shape(k) / shape(self.k)[self.band]) / _STEP).astype(int)
+        self._levels = np.exp(_STEP * np.arange(steps.min(), steps.max() + 1))
+        #: Each wave's power over its band's.
+        self.relative = self._levels[steps - steps.min()] / bound
+        group = (self.band * len(self._levels) + steps - steps.min()).ravel()
+        counts = np.bincount(group, minlength=len(norm) * len(self._levels))
+        self._group, self._counts = beside(group, like), counts.reshape(len(norm), -1)
+        #: The power of the noise in each band's best waves.
+        self.noise = (self._counts @ self._levels) / (self._counts @ self._levels**2)
+        self.limits = np.outer([_LOWEST, _HIGHEST], np.maximum(self.estimate, self.noise))
 
-    @property
-    def noise(self) -> np.ndarray:
-        """The power of the noise in each band's best waves."""
-        return (self.counts @ self.levels) / (self.counts @ self.levels**2)
+    def _total(self, terms: np.ndarray) -> np.ndarray:
+        return np.bincount(self.band.ravel(), terms.ravel())
 
-    @property
-    def limits(self) -> np.ndarray:
-        """The least and the most power of each band."""
-        return np.outer([_LOWEST, _HIGHEST], np.maximum(self.estimate, self.noise))
-
-    def draw(self, sums: Array, power: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """The next powers, with the waves integrated out."""
-        squares = namespace(sums).bincount(self.group, (sums * sums).ravel(), self.counts.size)
-        band, level = np.nonzero(self.counts)
-        precision, count, noise = self.levels[level], self.counts[band, level], self.noise
-        squares = to_host(squares).reshape(self.counts.shape)[band, level] / precision
-
+    def draw(self, scores: Array, power: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """The next powers, with the waves integrated out, given each one's sum² over D."""
+        squares = namespace(scores).bincount(self._group, scores.ravel(), self._counts.size)
+        band, level = np.nonzero(self._counts)
+        precision, count, noise = self._levels[level], self._counts[band, level], self.noise
+        squares = to_host(squares).reshape(self._counts.shape)[band, level]
         firsts = np.searchsorted(band, np.arange(len(power)))
 
         def density(log: np.ndarray) -> np.ndarray:

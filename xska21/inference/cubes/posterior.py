@@ -1,6 +1,5 @@
 """From a labelled cube to its sampler, and from the chains back to labels."""
 
-from dataclasses import replace
 from typing import Any
 
 import astropy.units as u
@@ -40,7 +39,12 @@ class CubeModel:
     """A cube in memory, less PCA's fit, as a ``sampler``."""
 
     def __init__(
-        self, cube: xr.Dataset, n_modes: int | None = None, bins: Any = None, noise: Any = None
+        self,
+        cube: xr.Dataset,
+        n_modes: int | None = None,
+        bins: Any = None,
+        noise: Any = None,
+        signal: Any = None,
     ) -> None:
         if cube.SKY.size > _MOST_VOXELS:
             raise InputError(f"the cube has over {_MOST_VOXELS:,} voxels; select a part of it")
@@ -60,13 +64,14 @@ class CubeModel:
         share = margin.reshape(len(waves.rows), -1) * _MARGIN_WEIGHT / max(variance - 1, 1)
         bright = self._block((self._fit.FOREGROUND - self._fit.mean_spectrum).values)
         sky = Foregrounds.of(weight, spectra, bright, share, data)
-        self.sampler = CubeSampler(data, margin, waves, sky, bins)
+        self.sampler = CubeSampler(data, margin, waves, sky, bins, _shape(signal))
         #: The power that the sampler calls 1.
         self.scale = self._rms**2 * waves.volume
         given = as_block(dataset_to_host(ds), _DIMS)
         records = (ds[name].values.tolist() for name in sorted(map(str, ds.coords)))
         self.identity = np.where(given.good(), given.values, 0), given.weights(), *records
         self.identity += spectra.shape, np.asarray(bins).tolist()
+        self.identity += () if signal is None else (_shape(signal)(np.geomspace(0.01, 1, 9)),)
 
     def _block(self, values: np.ndarray) -> np.ndarray:
         """Values of the cube's voxels among the sampler's, where any other is zero."""
@@ -84,12 +89,9 @@ class CubeModel:
         return weight, spectra
 
     def draws(self, records: list[Record]) -> dict[str, xr.Dataset]:
-        """A band's k is the mean of its waves', weighted by what each tells of its power."""
-        sampler, edges = self.sampler, self.sampler.edges
-        band, precision = sampler.band.ravel(), sampler.precision.ravel()
-        told = (precision / (1 + sampler.bands.estimate[band] * precision)) ** 2
-        k = np.bincount(band, told * sampler.waves.k.ravel()) / np.bincount(band, told)
-        axes = {"k": k, "k_lower": edges[:-1], "k_upper": edges[1:]}
+        """The groups that have a value for each draw."""
+        bands = self.sampler.bands
+        axes = {"k": bands.k, "k_lower": bands.edges[:-1], "k_upper": bands.edges[1:]}
         coords = {name: xr.Variable("k", at, {"units": "1 / Mpc"}) for name, at in axes.items()}
         coords |= {name: c.variable for name, c in self._fit.coords.items() if name == "cosmology"}
         layout = {"power": (("k",), label(self._unit**2 * u.Mpc**3))}
@@ -111,6 +113,22 @@ class CubeModel:
             found[f"{name}_mean"] = (_DIMS, mean + offset, attrs)
             found[f"{name}_std"] = (_DIMS, deviation + 0 * offset, attrs)
         return found
+
+
+def _shape(signal: Any) -> Any:
+    if signal is None:
+        return None
+    if not callable(signal):
+        raise InputError("signal must be a function P(k) of k in 1/Mpc; only its shape matters")
+
+    def checked(k: np.ndarray) -> np.ndarray:
+        # The one wave of k = 0 stands for those longer than the cube.
+        power = np.broadcast_to(signal(np.maximum(k, k[k > 0].min())), k.shape)
+        if not (np.isfinite(power) & (power > 0)).all():
+            raise InputError("signal must give a positive, finite power at every k")
+        return power
+
+    return checked
 
 
 def _with_noise(cube: xr.Dataset, noise: Any) -> xr.Dataset:

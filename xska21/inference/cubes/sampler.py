@@ -19,7 +19,7 @@ import numpy as np
 
 from xska21.core.backend import Array, beside, namespace, to_host
 from xska21.inference.chains import Draw
-from xska21.inference.cubes.bands import Bands, band_edges, stepped
+from xska21.inference.cubes.bands import Bands, Shape, band_edges
 from xska21.inference.cubes.foregrounds import Foregrounds
 from xska21.inference.cubes.preconditioner import Preconditioner
 from xska21.inference.cubes.waves import Waves
@@ -39,52 +39,39 @@ class CubeSampler:
     """The powers that it gives are in units of the noise's variance times the mean voxel."""
 
     def __init__(
-        self, data: Array, margin: np.ndarray, waves: Waves, sky: Foregrounds, bins: Any
+        self,
+        data: Array,
+        margin: np.ndarray,
+        waves: Waves,
+        sky: Foregrounds,
+        bins: Any,
+        shape: Shape | None,
     ) -> None:
         self.data, self.waves, self.sky = data, waves.beside(data), sky
-        self._margin = beside(np.flatnonzero(margin), data)
         weight = to_host(sky.weight).astype(float)
         heaviest = weight.max(axis=0)
-        reach = heaviest * waves.gain**2
-        bound = np.column_stack([reach[:, run].max(axis=1) for run in waves.shells])
-        levels, level = stepped(bound.clip(1e-12 * bound.max()))
-        level = level.repeat([run.stop - run.start for run in waves.shells], axis=1)
-        self._bound, self._headroom, self._slack, self._noise = (
+        reach, bound = heaviest * waves.gain**2, np.empty(weight.shape)
+        for run in waves.shells:
+            bound[:, run] = reach[:, run].max(axis=1, keepdims=True).clip(1e-12 * reach.max())
+        precision = _mean_precision(waves, sky) * np.mean(weight.any(axis=1) & ~margin)
+        clear = precision > _CLEAR * precision.max(axis=1, keepdims=True)
+        clear[waves.multipole.argsort()[: sky.maps.shape[1]]] = False
+        # Narrower bands than the cube resolves would trade power with each other.
+        edges = band_edges(bins, waves.k, clear, 3 * max(waves.k[0, 1], waves.k[1, 0]))
+        sums = to_host(self.waves.gathered(sky.weigh(data))).astype(float)
+        self.bands = bands = Bands(edges, shape, waves.k, sums, precision, bound, data)
+        self._guess = Preconditioner(self.waves, sky, bands.estimate[bands.band] * bands.relative)
+        self._margin, self._band = beside(np.flatnonzero(margin), data), beside(bands.band, data)
+        self._relative, self._bound, self._headroom, self._slack, self._noise = (
             beside(array.astype(data.dtype), data)
             for array in (
-                levels[level],
-                np.sqrt(levels[level] - reach),
+                bands.relative,
+                bound,
+                np.sqrt(bound - reach),
                 np.sqrt(heaviest - weight),
                 np.where(weight > 0, weight, np.inf) ** -0.5,
             )
         )
-        #: About the precision with which the data see each wave.
-        self.precision = self._mean_precision(waves) * np.mean(weight.any(axis=1) & ~margin)
-        seen = self.precision / (1e-300 + self.precision.max(axis=1, keepdims=True)) > _CLEAR
-        seen[waves.multipole.argsort()[: sky.maps.shape[1]]] = False
-        # Narrower bands than the cube resolves would trade power with each other.
-        self.edges = band_edges(bins, waves.k, seen, 3 * max(waves.k[0, 1], waves.k[1, 0]))
-        self.band = np.searchsorted(self.edges, waves.k, "right") - 1
-        self._band = beside(self.band, data)
-        self.bands = Bands.of(self.band, level, levels, self._estimate(), data)
-        self._guess = Preconditioner(self.waves, sky, self.bands.estimate[self.band])
-
-    def _mean_precision(self, waves: Waves) -> np.ndarray:
-        channels = np.sum(self.sky.mean_root**2, axis=1)
-        left = np.sum((waves.along.T @ self.sky.mean_root) ** 2, axis=1)
-        beam = (waves.gain**2 * channels) @ waves.along**2 / (channels @ waves.along**2 + 1e-300)
-        return beam * left * (waves.multipole > 0)[:, None] + 1e-30
-
-    def _estimate(self) -> np.ndarray:
-        """A rough power for each band, no lower than its error."""
-        sums = to_host(self.waves.gathered(self.sky.weigh(self.data))).astype(float)
-        excess, norm = (
-            np.bincount(self.band.ravel(), terms.ravel())
-            for terms in (sums**2 - self.precision, self.precision**2)
-        )
-        # A band that the foregrounds fill has no estimate of its own.
-        estimate = np.maximum(excess / norm, np.sqrt(2 / norm))
-        return np.where(norm > 1e-40, estimate, estimate[norm.argmax()])
 
     def start(self, key: Key) -> dict[str, Array]:
         """No signal, and powers scattered about their estimate."""
@@ -111,7 +98,7 @@ class CubeSampler:
             smooth = self.sky.fit(residual, normal((*self.sky.roots.shape[:2], 1)))
             residual -= smooth
             sums = self._auxiliary(signal, residual, normal)
-            power = self.bands.draw(sums, power, rng)
+            power = self.bands.draw(sums * sums / self._bound, power, rng)
             precision = self._bound + self._prior(power)
             signal = (sums + namespace(sums).sqrt(precision) * normal()) / precision
         residual[self._margin] = 0
@@ -131,7 +118,7 @@ class CubeSampler:
         return residual
 
     def _prior(self, power: np.ndarray) -> Array:
-        return beside((1 / power).astype(self.data.dtype), self.data)[self._band]
+        return beside((1 / power).astype(self.data.dtype), self.data)[self._band] / self._relative
 
     def _auxiliary(self, signal: Array, residual: Array, normal: Callable[[], Array]) -> Array:
         """Weighted sums of data that have the precision ``_bound`` in every wave."""
@@ -173,3 +160,11 @@ class CubeSampler:
         change = parts(solved.values)
         stats = {"iterations": int(solved.iterations[0]), "unsolved": not solved.converged[0]}
         return signal + change[0], spectra + change[1], stats
+
+
+def _mean_precision(waves: Waves, sky: Foregrounds) -> np.ndarray:
+    """About the precision with which the data see each wave."""
+    channels = np.sum(sky.mean_root**2, axis=1)
+    left = np.sum((waves.along.T @ sky.mean_root) ** 2, axis=1)
+    beam = (waves.gain**2 * channels) @ waves.along**2 / (channels @ waves.along**2 + 1e-300)
+    return beam * left * (waves.multipole > 0)[:, None] + 1e-30

@@ -12,7 +12,6 @@ import scipy.fft
 import xarray as xr
 
 from xska21.core.backend import Array, beside
-from xska21.core.errors import InputError
 from xska21.core.slabs import runs_of
 from xska21.geometry.cone import shells
 from xska21.geometry.flat import FlatGrid
