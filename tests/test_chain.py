@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from distributed import Client
 
 import xska21 as xs
@@ -23,6 +24,7 @@ def test_a_map_is_modelled_with_its_pixel_window():
     assert (default < sharp).all()
 
 
+@pytest.mark.slow
 def test_a_cluster_of_processes_makes_the_same_map():
     raw = xs.simulate.scan(n_dishes=4, **FIELD)[["SPECTRUM"]].compute()
     with Client(n_workers=2, threads_per_worker=1, dashboard_address=None):

@@ -187,8 +187,15 @@ def sample(grid):
 
 
 @cache
+def read_only_call(call, grid):
+    ds = sample(grid).copy(deep=True)
+    for values in ds.data_vars.values():
+        values.data.flags.writeable = False
+    return ds, CALLS[call](ds)
+
+
 def expected(call, grid):
-    return CALLS[call](sample(grid))
+    return read_only_call(call, grid)[1]
 
 
 def main(ds):
@@ -208,14 +215,16 @@ def assert_same(result, reference):
 
 
 @every_case
-def test_lazy_in_gives_lazy_out(call, grid):
+def test_lazy_in_gives_lazy_out_that_pickles(call, grid):
     ds = sample(grid).chunk()
     with computing_forbidden():
         lazy = CALLS[call](ds)
     assert dask.is_dask_collection(lazy)
     assert not dask.is_dask_collection(expected(call, grid))
     assert dict(lazy.sizes) == dict(expected(call, grid).sizes)
-    assert lazy.dtypes == lazy.compute().dtypes == expected(call, grid).dtypes
+    result = pickle.loads(pickle.dumps(lazy)).compute()
+    assert lazy.dtypes == result.dtypes == expected(call, grid).dtypes
+    assert_same(result, expected(call, grid))
 
 
 @every_case
@@ -271,17 +280,7 @@ def test_missing_values_never_matter(call, grid, marked_by):
 
 @every_case
 def test_input_is_untouched(call, grid):
-    ds = sample(grid).copy(deep=True)
-    for values in ds.data_vars.values():
-        values.data.flags.writeable = False
-    CALLS[call](ds)
-    xr.testing.assert_identical(ds, sample(grid))
-
-
-@every_case
-def test_lazy_results_pickle(call, grid):
-    lazy = pickle.loads(pickle.dumps(CALLS[call](sample(grid).chunk())))
-    assert_same(lazy.compute(), expected(call, grid))
+    xr.testing.assert_identical(read_only_call(call, grid)[0], sample(grid))
 
 
 @every_case

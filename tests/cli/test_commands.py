@@ -21,6 +21,7 @@ def cube(tmp_path):
     return files.write(tmp_path / "cube.fits", bright + signal, OBJECT=HOSTILE)
 
 
+@pytest.mark.slow
 def test_the_demo_recovers_its_true_spectrum(command, tmp_path):
     assert "report.html" in command("demo", "--n-mocks", 10)
     found, survey = xs.open(tmp_path / "xska21-demo/pspec.nc"), xs.simulate.demo_survey()
@@ -69,6 +70,7 @@ def test_a_signal_file_and_a_noise_level_reach_the_verbs(command, cube, tmp_path
     )
 
 
+@pytest.mark.slow
 def test_workers_and_a_scheduler_give_the_same_spectrum(command, cube, tmp_path):
     arguments = ["run", str(cube), "--n-mocks", "2", "-o"]
     command(*arguments, "threads")
@@ -133,6 +135,7 @@ def test_a_scheduler_that_does_not_answer(command, cube, monkeypatch):
         )
 
 
+@pytest.mark.slow
 def test_a_fault_on_a_worker_exits_non_zero_with_no_traceback(tmp_path):
     data = files.kelvin()
     data[4:] = np.nan
@@ -154,6 +157,7 @@ def test_a_fault_on_a_worker_exits_non_zero_with_no_traceback(tmp_path):
     assert done.stderr.splitlines()[-1].startswith("error: 6 modes leave nothing")
 
 
+@pytest.mark.slow
 def test_run_crosses_splits_and_galaxies_and_reports_every_check(command, tmp_path):
     survey, galaxies = detections.survey(0, 1), detections.galaxies(0)
     for number in range(2):

@@ -11,6 +11,7 @@ def raw():
     return xs.simulate.scan(n_dishes=2, passes=4, **FIELD).drop_dims("component").compute()
 
 
+@pytest.mark.slow
 def test_run_takes_scans_to_the_map_that_the_verbs_make(command, raw, tmp_path):
     for night in (0, 1):
         raw.isel(time=raw.scan_number.values // 2 == night).ska.save(tmp_path / f"{night}.zarr")

@@ -58,6 +58,7 @@ def test_each_chained_verb_adds_only_its_own_passes(data):
     assert peak < data[1].nbytes / 4
 
 
+@pytest.mark.slow
 def test_a_real_cluster_gives_the_same_answer_and_spills_nothing(data, tmp_path):
     cube = skies.as_cube(data[1].reshape(16, 32, 64), data[0], beam_fwhm=1.0)
 

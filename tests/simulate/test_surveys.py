@@ -53,6 +53,7 @@ def test_chunks_and_threads_change_no_bit(call, made, data):
         xr.testing.assert_identical(lazy.compute(), made[call])
 
 
+@pytest.mark.slow
 def test_a_cluster_of_processes_changes_no_bit(made):
     options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
     with LocalCluster(host="127.0.0.1", **options) as cluster, Client(cluster):
@@ -162,6 +163,7 @@ def test_a_default_survey_cleans_to_its_signal_and_is_simulated_once():
 
 
 @pytest.mark.parametrize("grid", ["flat", "healpix"])
+@pytest.mark.slow
 def test_galaxies_trace_the_matter_of_the_hi(grid):
     frequency = np.linspace(1000e6, 1040e6, 48) + 300e6 * (grid == "healpix")
     like = blank(grid, frequency, nside=16, side=48, center=(0, 50))

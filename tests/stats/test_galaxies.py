@@ -120,6 +120,7 @@ def test_gama_lands_at_the_pixels_that_astropy_gives(gama, public_data):
     assert cube.galaxies_outside == 3287 - wanted.sum()
 
 
+@pytest.mark.slow
 def test_a_signal_at_gama_is_stacked_and_random_positions_give_zero(gama):
     found = detections.gama_stacks(*gama, seeds=6)
     assert np.median(found["signal over error"]) > 5

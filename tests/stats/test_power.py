@@ -108,6 +108,7 @@ def test_white_noise_through_a_mask_gives_variance_times_volume(rng, grid, kind)
 
 
 @pytest.mark.parametrize("taper", [None, "blackmanharris"])
+@pytest.mark.slow
 def test_a_known_spectrum_on_a_curved_masked_survey(taper):
     assert_unbiased(studies.curved_survey(60, taper=taper), slack=0.015)
 

@@ -144,7 +144,9 @@ def _foregrounds(cube: xr.Dataset, parts: Any, box: xr.Dataset, key: Key) -> Arr
     parts = {} if parts is True else parts
     require_known(parts, SKY_PARTS[1:], "foreground")
     blank = np.broadcast_to(0.0, [cube.sizes[dim] for dim in _DIMS])
+    # Splits of one universe share their foregrounds, and realizations do not.
+    seed = int(key[0]) + int(box.coords.get("seed", 0))
     models = dict.fromkeys(("hi", "leakage", "cmb")) | dict(parts)
-    drawn = true_sky(like=cube.assign(SKY=(_DIMS, blank)), seed=int(key[0]), **models)
+    drawn = true_sky(like=cube.assign(SKY=(_DIMS, blank)), seed=seed, **models)
     sky = drawn.SKY.data * u.K.to(unit_of(box.SKY))
     return sky if is_dask_collection(box.SKY) else computed(sky)

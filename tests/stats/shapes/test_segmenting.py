@@ -102,3 +102,9 @@ def test_any_segmenter_serves_and_a_dataarray_gets_a_dataset():
 def test_a_mask_is_not_taken_for_a_brightness():
     with pytest.raises(xs.InputError, match=r"give threshold=0\.5"):
         xs.box(shapes.ball((9, 9, 9), 3), size=9).ska.bubble_sizes()
+
+
+def test_a_brief_observation_of_a_patchy_cone_is_not_called_neutral():
+    cone = xs.simulate.reionization(64, size=192, light_cone=(7, 9), saturated=True, seed=3)
+    found = cone.ska.observe(hours=20, seed=3).ska.segment().neutral_fraction
+    assert found.isnull().mean() > 0.8

@@ -91,18 +91,17 @@ def neutral_fractions(
     through = (_least_totals(costs) + backwards - costs)[ends:-ends]
     best = _FRACTIONS[through.round(9).argmin(axis=1)]
     rival = np.where(abs(_FRACTIONS - best[:, None]) > _FAR, through, np.inf).min(axis=1)
-    return np.where(rival > through.min(axis=1) + _CLOSE, best, np.nan)
+    # Under loud noise a history can fit well by chance, if its histograms have no measured shape.
+    # And what shows through it cannot be neutral gas alone, unless that is still cold.
+    is_measured = _scatter(sums, noise)[1] < 2 * _LATITUDE**2
+    is_measured = noise.is_low | (is_measured & ((best < 1) | (redshift > _DAWN[0])))
+    return np.where((rival > through.min(axis=1) + _CLOSE) & is_measured, best, np.nan)
 
 
 def _costs(sums: np.ndarray, noise: Noise, patches: Patches) -> np.ndarray:
     """(fraction, step): χ²."""
-    total = sums.sum(axis=1, keepdims=True)
-    signal, skew, tails = _shape(total[:, 0], noise.variance)
-    # By the jackknife.
-    _, skew_scatter, tails_scatter = (
-        part.var(axis=0) * (len(part) - 1) + _LATITUDE**2
-        for part in _shape(total - sums, noise.variance)
-    )
+    signal, skew, tails = _shape(sums.sum(axis=1), noise.variance)
+    skew_scatter, tails_scatter = _scatter(sums, noise)
     x = _FRACTIONS[1:-1, None]
     shape = (patches.pivot - x) / np.sqrt(x * (1 - x))
     patchy = (skew - patches.slope * shape) ** 2 / (skew_scatter + (_LATITUDE * skew) ** 2)
@@ -118,6 +117,12 @@ def _costs(sums: np.ndarray, noise: Noise, patches: Patches) -> np.ndarray:
     # Nothing is seen of ionised gas, and little of neutral gas.
     unseen = np.r_[0, np.full(len(x), 3), 2.5][:, None] * np.where(noise.is_low, 1, 0.01)
     return np.where(seen, costs, unseen)
+
+
+def _scatter(sums: np.ndarray, noise: Noise) -> list[np.ndarray]:
+    """The variance of the skewness and of the tails: by the jackknife, and of the model."""
+    parts = _shape(sums.sum(axis=1, keepdims=True) - sums, noise.variance)[1:]
+    return [part.var(axis=0) * (len(part) - 1) + _LATITUDE**2 for part in parts]
 
 
 def _shape(sums: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
