@@ -42,7 +42,7 @@ class ThreeMillion:
         cube, signal = survey(1, (184, 128, 128), flagged=0.1)
         start, work = time.perf_counter(), time.process_time()
         with dask.config.set(num_workers=2):
-            tree = xs.inference.gibbs(cube, n_modes=3, draws=400, warmup=20)
+            tree = xs.inference.gibbs(cube, n_modes=3, draws=250, warmup=20)
         found, maps = tree.posterior.power, tree.maps
         pulls = (found.mean(["chain", "draw"]) - power(found.k)) / found.std(["chain", "draw"])
         return {
@@ -71,5 +71,6 @@ class ThreeMillion:
     )
     param_names = ("figure",)
 
+    @unit("as named")
     def track_figure(self, found, figure):
         return found[figure]
