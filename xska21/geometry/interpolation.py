@@ -25,21 +25,25 @@ class Interpolator:
         inside = np.isfinite(directions).all(axis=1)
         inside[inside] = self._grid.locate(directions[inside]) >= 0
         values = np.full((len(directions), maps.shape[1]), np.nan)
-        values[inside] = self._matrix(directions[inside]) @ maps
+        values[inside] = (
+            interpolation_matrix(self._tree, self._grid.spacing, directions[inside]) @ maps
+        )
         return values
 
-    def _matrix(self, directions: np.ndarray) -> csr_array:
-        count = min(_NEIGHBOURS, self._tree.n)
-        pixels = self._tree.query(directions, range(1, count + 1))[1]
-        x, y = _across(directions, self._tree.data[pixels]) / self._grid.spacing
-        across, up = (np.cumprod([np.ones_like(a), *[a] * _DEGREE], axis=0) for a in (x, y))
-        terms = np.stack([across[i] * up[j] for i, j in _POWERS], axis=1)
-        weighted = terms * np.exp(-(x * x + y * y) / (2 * _WIDTH**2))[:, None]
-        # The ridge settles terms that too few rows or columns of pixels cannot.
-        normal = weighted @ terms.mT + 1e-7 * np.diag([i + j for i, j in _POWERS])
-        shares = np.linalg.solve(normal, np.eye(len(_POWERS), 1)).mT @ weighted
-        starts = count * np.arange(len(pixels) + 1)
-        return csr_array((shares.ravel(), pixels.ravel(), starts), (len(pixels), self._tree.n))
+
+def interpolation_matrix(tree: KDTree, spacing: float, directions: np.ndarray) -> csr_array:
+    """(direction, pixel): the shares of the pixels in ``tree``, which are ``spacing`` apart."""
+    count = min(_NEIGHBOURS, tree.n)
+    pixels = tree.query(directions, range(1, count + 1))[1]
+    x, y = _across(directions, tree.data[pixels]) / spacing
+    across, up = (np.cumprod([np.ones_like(a), *[a] * _DEGREE], axis=0) for a in (x, y))
+    terms = np.stack([across[i] * up[j] for i, j in _POWERS], axis=1)
+    weighted = terms * np.exp(-(x * x + y * y) / (2 * _WIDTH**2))[:, None]
+    # The ridge settles terms that too few rows or columns of pixels cannot.
+    normal = weighted @ terms.mT + 1e-7 * np.diag([i + j for i, j in _POWERS])
+    shares = np.linalg.solve(normal, np.eye(len(_POWERS), 1)).mT @ weighted
+    starts = count * np.arange(len(pixels) + 1)
+    return csr_array((shares.ravel(), pixels.ravel(), starts), (len(pixels), tree.n))
 
 
 def _across(directions: np.ndarray, points: np.ndarray) -> np.ndarray:

@@ -48,7 +48,8 @@ def mean_and_deviation(records: Sequence[Record], name: str, like: Array) -> tup
 
 def posterior_tree(groups: Mapping[str, xr.Dataset], root: xr.Dataset) -> xr.DataTree:
     """The ``groups`` under ``root``, with ``converged`` and the ``diagnostics`` behind it."""
-    draws = flattened(groups["posterior"])
+    # A parameter that has no data is NaN throughout.
+    draws = flattened(groups["posterior"]).dropna("parameter", how="all")
     found = {"r_hat": r_hat(draws.values), "ess": effective_size(draws.values)}
     diagnostics = xr.Dataset(
         {name: ("parameter", values, {"units": "1"}) for name, values in found.items()},

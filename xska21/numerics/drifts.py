@@ -58,6 +58,47 @@ class Drifts:
         return _wander(steps, clock, self.rates, np.sqrt(self.variances))
 
 
+@dataclass(frozen=True)
+class Whitener:
+    """A triangular root of the inverse covariance of `Drifts` and white noise.
+
+    Some variances may be negative. Where their sum is no covariance, ``root`` has NaN.
+    """
+
+    decay: np.ndarray
+    gains: np.ndarray
+    #: (time, series): one over the rms of each sample given those before it; zero where missing.
+    root: np.ndarray
+
+    @classmethod
+    def of(cls, drifts: Drifts, weight: np.ndarray, clock: np.ndarray) -> Self:
+        """For samples whose white noise has the inverse variance ``weight``."""
+        decay = _decays(clock, drifts.rates)
+        gains, precision = _factor(weight, decay, np.ascontiguousarray(drifts.variances))
+        with np.errstate(invalid="ignore"):
+            return cls(decay, gains, np.sqrt(precision))
+
+    def repeated(self, series: int, width: int) -> Self:
+        """For ``width`` columns that are all like one series."""
+        gains, root = (a[..., [series]].repeat(width, axis=-1) for a in (self.gains, self.root))
+        return type(self)(self.decay, gains, root)
+
+    def log_determinant(self) -> np.ndarray:
+        """Of the covariance of each series' samples."""
+        return -2 * np.log(self.root + (self.root == 0)).sum(axis=0)
+
+    def whitened(self, values: np.ndarray) -> np.ndarray:
+        """The root times (time, series) ``values``, which it overwrites."""
+        _forward(values, self.decay, self.gains, self.root)
+        return values
+
+    def transposed(self, values: np.ndarray) -> np.ndarray:
+        """The transpose of `whitened`."""
+        values = np.multiply(values, self.root, order="C")
+        _backward(values, self.decay, self.gains)
+        return values
+
+
 @kernel
 def _decays(clock: np.ndarray, rates: np.ndarray) -> np.ndarray:
     """(time, term): what is left of each term since the sample before; nothing, at the first."""
