@@ -240,6 +240,17 @@ def test_series_without_data_are_nan_and_leave_the_rest_to_converge(rng):
     assert found.converged
 
 
+def test_a_scan_that_states_no_beam_is_seen_to_be_smooth(survey):
+    scan, sky = survey
+    scan = scan.drop_vars(["beam_fwhm", "beam_shape"]).isel(frequency=[0])
+    usual, smooth, level = (
+        sampled(scan, reference=sky, smooth=choice, **BRIEF).maps.residual
+        for choice in (None, True, False)
+    )
+    xr.testing.assert_equal(usual, smooth)
+    assert smooth.std() < level.std()
+
+
 def test_a_diode_turns_any_unit_into_kelvin(survey):
     scan, sky = survey
     counts = scan.assign(SPECTRUM=(4096 * scan.SPECTRUM).assign_attrs(units="count"))

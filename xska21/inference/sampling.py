@@ -42,7 +42,7 @@ def gibbs(data: xr.Dataset | xr.DataArray, /, **options: Any) -> xr.DataTree:
         - ``gain_error``: the prior's rms of each term of a gain of about 1, in place of a diode.
           By default 0.01; after `~xska21.calibrate`, 0.002 for the mean and 0.0005 for drifts.
         - ``smooth``: whether the sky is smooth between pixels, or level in each. By default it is
-          smooth if ``beam_fwhm`` spans two pixels.
+          smooth if ``beam_fwhm`` spans two pixels, and otherwise the data decide.
         - ``signal``: P(k), whose shape holds within each band; by default a curve through the data.
 
     Returns

@@ -26,6 +26,7 @@ from xska21.inference.scans.reference import compared, reference_maps
 from xska21.inference.scans.sampler import ScanSampler
 from xska21.inference.scans.sky import sky_modes
 from xska21.inference.scans.spectrum import PowerLaw
+from xska21.inference.scans.stretches import roughness
 from xska21.mapmaking.method import mapped
 from xska21.mapmaking.pointing import pixels_for, with_pixels
 
@@ -95,13 +96,15 @@ def scan_sampler(
     what = "of pixels² × channels, or of pixels × samples in a stretch"
     _require_small(entries, _MOST_ENTRIES, what, f"{fewer} channels or times")
     beam = np.radians(scan.beam_fwhm.values.min()) if "beam_fwhm" in scan.coords else 0.0
-    smooth = beam >= _PIXELS_PER_BEAM * centres.spacing if smooth is None else smooth
+    smooth = True if smooth is None and beam >= _PIXELS_PER_BEAM * centres.spacing else smooth
+    scan, grid = _total_power(scan.assign_coords(firing=firing)), grid_of(pixels)
+    read = {
+        kind: read_stretches(scan, runs, pointing_matrix(scan, grid, places, kind), gains)
+        for kind in ([True, False] if smooth is None else [smooth])
+    }
+    smooth = min(read, key=lambda kind: roughness(read[kind][0])) if smooth is None else smooth
+    parts, unit = read[smooth]
     finest = max(_SHARE_OF_BEAM * beam / FWHM_PER_SIGMA, _SMOOTH_PIXELS * centres.spacing)
-    pointing = pointing_matrix(scan, grid_of(pixels), places, smooth)
-    scan = _total_power(scan.assign_coords(firing=firing))
-    parts, unit = read_stretches(scan, runs, pointing, gains)
-    if not any(part.weight.any() for part in parts):
-        raise InputError("no stretch has enough good samples on the grid; check the flags")
     law = PowerLaw(interval, max(part.clock[-1] for part in parts) + interval)
     modes = sky_modes(centres, finest if smooth else _LEVEL_PIXELS * centres.spacing)
     return ScanSampler(parts, modes, law, gains.diode is not None), places, runs, unit

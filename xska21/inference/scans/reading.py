@@ -92,6 +92,8 @@ def read_stretches(
         )
         stretches.append(stretch)
         units.append(unit)
+    if not any(stretch.weight.any() for stretch in stretches):
+        raise InputError("no stretch has enough good samples on the grid; check the flags")
     return stretches, np.array(units)
 
 

@@ -9,7 +9,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
+from scipy.sparse.linalg import lsqr
+
+_MOST_ITERATIONS = 200
 
 
 @dataclass(frozen=True)
@@ -79,3 +82,23 @@ class Linear:
     def gathered(self, samples: np.ndarray) -> np.ndarray:
         """The transpose of `seen`."""
         return self.stretch.gathered(self.scale * samples)
+
+
+def roughness(stretches: list[Stretch]) -> float:
+    """What the best map leaves of the steps between samples, in the channel with the most.
+
+    Steps are nearly free of gains and 1/f noise, so this tells which pointing suits the sky.
+    """
+    dishes = stretches[0].dishes
+    counts = np.sum([np.count_nonzero(stretch.weight, axis=0) for stretch in stretches], axis=0)
+    columns = np.arange(len(counts)).reshape(dishes, -1)
+    columns = columns[:, counts[columns].sum(axis=0).argmax()]
+    rows, steps = [], []
+    for stretch in stretches:
+        aims = stretch.pointing.shape[0] // len(stretch.clock)
+        for dish, column in enumerate(columns):
+            used = np.flatnonzero((stretch.weight[:, column] > 0) & (stretch.diode[:, column] == 0))
+            pointing = stretch.pointing[used * aims + dish % aims]
+            rows.append(pointing[1:] - pointing[:-1])
+            steps.append(np.diff(stretch.data[used, column]))
+    return float(lsqr(vstack(rows), np.concatenate(steps), iter_lim=_MOST_ITERATIONS)[3])
