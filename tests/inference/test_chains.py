@@ -3,6 +3,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import xarray as xr
+from distributed import Client
 from scipy import signal, stats
 
 import xska21 as xs
@@ -104,3 +105,11 @@ def test_antithetic_steps_keep_any_density(rng):
     now = rng.gamma(3, size=500)
     then = antithetic_step(lambda x: 2 * np.log(x) - x, now, np.outer([1e-9, 1e3], now**0), rng)
     assert stats.spearmanr(now, then)[0] < -0.8
+
+
+@pytest.mark.slow
+def test_a_cluster_gives_the_same_draws(tmp_path):
+    chains = Chains(draws=150, checkpoint=tmp_path / "chains")
+    with Client(n_workers=2, threads_per_worker=1, dashboard_address=None):
+        found = chains.run(Walk())
+    xr.testing.assert_identical(tree_of(found), tree_of(Chains(draws=150).run(Walk())))

@@ -63,6 +63,7 @@ def exact_posterior(cube, model):
     return logs, chances / chances.sum(), mean, np.sqrt(square - mean**2)
 
 
+@pytest.mark.slow
 def test_draws_match_the_exact_posterior():
     cube, signal = survey(1, (8, 4, 5), ratio=3)
     rng = np.random.default_rng(0)

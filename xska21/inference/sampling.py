@@ -33,6 +33,7 @@ def gibbs(data: xr.Dataset | xr.DataArray, /, **options: Any) -> xr.DataTree:
         - ``n_modes``: how many foreground spectra each pixel has; by default as many as PCA finds.
         - ``bins``: the number of bands, or their edges in 1/Mpc, which are extended to every mode.
         - ``noise``: the rms of a voxel, or of one in each channel, in place of ``WEIGHT``.
+        - ``signal``: P(k), whose shape holds within each band; by default a curve through the data.
 
         For a scan also
 
@@ -43,7 +44,6 @@ def gibbs(data: xr.Dataset | xr.DataArray, /, **options: Any) -> xr.DataTree:
           By default 0.01; after `~xska21.calibrate`, 0.002 for the mean and 0.0005 for drifts.
         - ``smooth``: whether the sky is smooth between pixels, or level in each. By default it is
           smooth if ``beam_fwhm`` spans two pixels, and otherwise the data decide.
-        - ``signal``: P(k), whose shape holds within each band; by default a curve through the data.
 
     Returns
     -------

@@ -21,6 +21,7 @@ from xska21.plotting.gains import draw_gains
 from xska21.plotting.galaxies import draw_catalogue, draw_history
 from xska21.plotting.monopole import draw_global, draw_signal_fit
 from xska21.plotting.noise import draw_noise
+from xska21.plotting.posterior_maps import draw_posterior_maps
 from xska21.plotting.posteriors import corner_plot, draw_band_powers, trace_plot
 from xska21.plotting.scores import draw_radars, draw_residuals, radar_height, ranked
 from xska21.plotting.spectra import draw_spectrum, draw_transfer
@@ -93,11 +94,12 @@ def plot(
         visibilities, ``"flags"`` in place of a waterfall; for visibilities also ``"uv"``, their
         coverage, and ``"gains"`` once they are calibrated. For a scoreboard, ``"residuals"`` or
         ``"radar"`` in place of both. For a simulation of reionization, ``"history"``. For a
-        posterior, ``"corner"``, ``"trace"``, or the ``"spectrum"`` of its band powers.
+        posterior, ``"corner"``, ``"trace"``, a cube's ``"spectrum"`` or a scan's ``"maps"``.
     truth
         For a spectrum, another to draw as a line behind it.
     ax
-        The axes to draw in: four for moments and Minkowski functionals; three for occupancy; two
+        The axes to draw in: four for moments and Minkowski functionals; three for occupancy and a
+        scan's maps; two
         for a cube, a box, a scan, visibilities, gains, a stack, scattering coefficients or
         residuals; and otherwise one.
     """
@@ -132,14 +134,19 @@ def plot(
 
 def _plot_posterior(tree: xr.DataTree, view: str | None, ax: Any) -> Figure:
     draws, whole = tree["posterior"].to_dataset(), {"corner": corner_plot, "trace": trace_plot}
-    views = ["spectrum"] * ("power" in draws and "k" in draws.dims) + [*whole]
+    has_maps = "maps" in tree.children and "sky_mean" in tree["maps"]
+    views = ["spectrum"] * ("power" in draws and "k" in draws.dims) + ["maps"] * has_maps + [*whole]
     require_known([view := view or views[0]], views, "view of this posterior,")
     if view in whole:
         if ax is not None:
             raise InputError(f"a {view} plot makes its own axes; omit ax=")
         figure = whole[view](draws.compute())
     else:
-        draw_band_powers((axes := _axes(ax, 1))[0], draws.compute())
+        axes = _axes(ax, 3 if view == "maps" else 1)
+        if view == "maps":
+            draw_posterior_maps(axes, dataset_to_host(tree["maps"].to_dataset()).compute())
+        else:
+            draw_band_powers(axes[0], draws.compute())
         figure = cast("Figure", axes[0].figure)
     if "converged" in tree and not tree["converged"]:
         figure.suptitle("not converged", color="C3")

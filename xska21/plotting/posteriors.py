@@ -86,5 +86,11 @@ def _shown(posterior: xr.Dataset) -> tuple[np.ndarray, list[str]]:
             f"{draws.sizes['parameter']} parameters are over the limit of {_MOST_PARAMETERS}; "
             "select some, as in xs.plot(tree.posterior.to_dataset()[names])"
         )
-    pairs = zip(draws.parameter.values, draws.unit.values, strict=True)
-    return draws.values, [with_unit(plain(name), unit).replace(" [", "\n[") for name, unit in pairs]
+    # A power of ten goes in the label, where the next panel cannot hide it.
+    tens = np.floor(np.log10(abs(draws).max(["chain", "draw"]).values.clip(1e-300))).astype(int)
+    tens[(abs(tens) < 3) | (tens < -99)] = 0
+    names = [
+        with_unit(plain(name) + f" / $10^{{{ten}}}$" * bool(ten), unit).replace(" [", "\n[")
+        for name, unit, ten in zip(draws.parameter.values, draws.unit.values, tens, strict=True)
+    ]
+    return draws.values / 10.0**tens, names
