@@ -15,6 +15,8 @@ hypothesis.settings.load_profile("quick")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not pytest.importorskip("cupy").is_available():
         pytest.skip("there is no GPU")
+    if item.get_closest_marker("ml") and not find_spec("numpyro"):
+        pytest.skip("the ml extra is not installed")
     if item.get_closest_marker("radio") and not find_spec("pyuvdata"):
         pytest.skip("the radio extra is not installed")
 

@@ -7,7 +7,7 @@ from scipy import stats
 import xska21 as xs
 from tests.support import detections, skies
 from tests.support.detections import BINS
-from xska21.validation.wishart import Goodness, amplitude
+from xska21.numerics.wishart import Goodness, amplitude
 
 
 def test_few_mocks_still_give_true_errors_and_probabilities(rng):

@@ -131,3 +131,10 @@ def built(cls: type[Value], value: Any, what: str) -> Value:
     if lacking := [name for name in needed if name not in value]:
         raise InputError(f"{what} lacks {', '.join(lacking)}; add that")
     return cls(**value)
+
+
+def built_if_wanted(cls: type[Value], value: Any, what: str) -> Value | None:
+    """`built`, or the default one for True; or None, for None and False."""
+    if value is None or value is False:
+        return None
+    return built(cls, {} if value is True else value, what)

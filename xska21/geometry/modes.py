@@ -109,6 +109,17 @@ class Lattice:
         octant = along_y @ octant if rings.shape[2] > 1 else octant[..., 0] @ along_y.T
         return (along_x @ octant.reshape(len(rings), len(along_x), -1)).reshape(len(rings), -1)
 
+    def from_lags(self, lags: np.ndarray) -> np.ndarray:
+        """The transpose of `lags`: factors on the modes, from rows of factors on the lags."""
+        along_x, along_y, along_z = self._cosines
+        octant = (along_x.T @ lags.reshape(len(lags), len(along_x), -1)).reshape(
+            len(lags), *self._ring.shape, -1
+        )
+        octant = (along_y.T @ octant @ along_z).reshape(len(lags), self._ring.size, -1)
+        rings = np.zeros((len(lags), len(self.k_perp), len(self.k_par)))
+        np.add.at(rings.swapaxes(0, 1), self._ring.ravel(), octant.swapaxes(0, 1).astype(float))
+        return rings.reshape(len(lags), -1)
+
     def window_lags(self, tables: np.ndarray) -> np.ndarray:
         """`lags`, times the share of all separations that each stands for."""
         x, y, z = (mirror_counts(size) / size for size in self.shape)

@@ -1,2 +1,13 @@
+from .arrays.forward import ForwardModel as ForwardModel
+from .arrays.structure import least_structure as least_structure
 from .chains import Chains as Chains
+from .gradients.hamiltonian import NUTS as NUTS
+from .gradients.likelihoods import lbfgs as lbfgs
+from .gradients.likelihoods import nuts as nuts
+from .priors import LogNormal as LogNormal
+from .priors import LogUniform as LogUniform
+from .priors import Normal as Normal
+from .priors import Uniform as Uniform
 from .sampling import gibbs as gibbs
+from .spectra.fitting import fit as fit
+from .spectra.models import SpectrumModel as SpectrumModel

@@ -46,10 +46,16 @@ def mean_and_deviation(records: Sequence[Record], name: str, like: Array) -> tup
     return mean, xp.sqrt(xp.maximum(square - mean**2, 0) * count / (count - 1))
 
 
-def posterior_tree(groups: Mapping[str, xr.Dataset], root: xr.Dataset) -> xr.DataTree:
-    """The ``groups`` under ``root``, with ``converged`` and the ``diagnostics`` behind it."""
+def posterior_tree(
+    groups: Mapping[str, xr.Dataset], root: xr.Dataset, held: Sequence[str] = ()
+) -> xr.DataTree:
+    """The ``groups`` under ``root``, with ``converged`` and the ``diagnostics`` behind it.
+
+    Those leave out any numbers that are ``held``, and so never move.
+    """
     # A parameter that has no data is NaN throughout.
     draws = flattened(groups["posterior"]).dropna("parameter", how="all")
+    draws = draws.isel(parameter=~draws.indexes["parameter"].isin(held))
     found = {"r_hat": r_hat(draws.values), "ess": effective_size(draws.values)}
     diagnostics = xr.Dataset(
         {name: ("parameter", values, {"units": "1"}) for name, values in found.items()},
@@ -58,7 +64,7 @@ def posterior_tree(groups: Mapping[str, xr.Dataset], root: xr.Dataset) -> xr.Dat
     faults = _faults(diagnostics, groups.get("sample_stats", xr.Dataset()))
     if faults:
         message = f"the chains have not converged: {'; '.join(faults)}"
-        warnings.warn(message, ConvergenceWarning, stacklevel=_caller())
+        warnings.warn(message, ConvergenceWarning, stacklevel=caller())
         root = root.assign_attrs(convergence=message)
     root = root.assign(converged=xr.Variable((), not faults, {"units": "1"}))
     return xr.DataTree.from_dict({"/": root, **groups, "diagnostics": diagnostics})
@@ -80,7 +86,7 @@ def _faults(diagnostics: xr.Dataset, stats: xr.Dataset) -> list[str]:
     return faults
 
 
-def _caller() -> int:
+def caller() -> int:
     """The stack level of the first frame outside the library."""
     package = str(Path(__file__).parents[1])
     files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe(1)))

@@ -52,6 +52,12 @@ def phasors(uvw: Array, offsets: Array, frequency: np.ndarray) -> Iterator[Array
         yield phasor
 
 
+def sum_sources(phasor: Array, brightness: Array) -> Array:
+    """(row, stokes), from one of `phasors` and a ``brightness`` of (stokes, source)."""
+    xp = _namespace(phasor, brightness)
+    return phasor @ xp.astype(xp.matrix_transpose(brightness), phasor.dtype)
+
+
 def baseline_visibilities(
     uvw: Array, offsets: Array, frequency: np.ndarray, brightness: Array
 ) -> Array:
@@ -61,7 +67,7 @@ def baseline_visibilities(
     """
     xp = _namespace(uvw, offsets, brightness)
     channels = [
-        phasor @ xp.astype(xp.matrix_transpose(brightness[..., channel, :, :]), phasor.dtype)
+        sum_sources(phasor, brightness[..., channel, :, :])
         for channel, phasor in enumerate(phasors(uvw, offsets, frequency))
     ]
     return xp.stack(channels, axis=-2)

@@ -10,6 +10,7 @@ from xska21.core.backend import dataset_to_gpu, dataset_to_host
 from xska21.core.model import BIN_DIMS, kind_of
 from xska21.geometry.cone import WIDEST_UNROLLED
 from xska21.geometry.grid import field_radius, grid_of
+from xska21.numerics.wishart import has_enough
 from xska21.pipeline.reduction import Reduction
 from xska21.stats.plan import SpectrumKind
 from xska21.stats.power import pspec
@@ -19,7 +20,6 @@ from xska21.validation.amplitude import fit_amplitude
 from xska21.validation.covariance import covariance
 from xska21.validation.nulls import null_test
 from xska21.validation.transfer import transfer_function
-from xska21.validation.wishart import has_enough
 
 _PATCHES = 32
 

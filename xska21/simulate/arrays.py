@@ -14,7 +14,7 @@ from xska21.core.backend import beside, dataset_to_host
 from xska21.core.cosmology import DEFAULT, cosmology_coords, cosmology_of
 from xska21.core.errors import InputError
 from xska21.core.graph import shared
-from xska21.core.options import built, field_names, options_for, require_known
+from xska21.core.options import built_if_wanted, field_names, options_for, require_known
 from xska21.core.provenance import with_history
 from xska21.core.units import whole_number
 from xska21.core.visibilities import PAIR
@@ -132,7 +132,7 @@ class Run:
             telescope, **{k: options[k] for k in ARRAY_OPTIONS if k in options}
         )
         self._plan, self._key = Observation(**options_for(Observation, options)), key
-        self._effects = {k: _effect(cls, options.get(k), k) for k, cls in _EFFECTS.items()}
+        self._effects = {k: built_if_wanted(cls, options.get(k), k) for k, cls in _EFFECTS.items()}
         self.labels = self._plan.labels(self._array).assign_coords(cosmology_coords(cosmology))
         self.centre = self._plan.field(self._array)
 
@@ -174,14 +174,6 @@ class Run:
             return how
         count = ds.sizes["antenna_name"]
         return replace(how, chain=Chain(errors, reflections, names, count, self._key[:1]))
-
-
-def _effect(cls: type, value: Any, name: str) -> Any:
-    return (
-        None
-        if value is None or value is False
-        else built(cls, {} if value is True else value, name)
-    )
 
 
 def _true_gains(chain: Chain, ds: xr.Dataset, tiling: Tiling) -> dict[str, xr.Variable]:

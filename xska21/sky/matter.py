@@ -33,6 +33,18 @@ def linear_power(k: np.ndarray, cosmology: "FLRW") -> np.ndarray:
     return shape(np.maximum(k, 1e-8)) * primordial["sigma8"] ** 2 / variance
 
 
+def wiggles(k: np.ndarray, cosmology: "FLRW") -> np.ndarray:
+    """The linear spectrum over one that has no baryon oscillations."""
+    matter, share = cosmology.Om0 * cosmology.h**2, cosmology.Ob0 / cosmology.Om0
+    theta = (cosmology.Tcmb0.value or 2.7255) / 2.7
+    horizon = 44.5 * np.log(9.83 / matter) / np.sqrt(1 + 10 * (share * matter) ** 0.75)  # 26
+    alpha = 1 - 0.328 * np.log(431 * matter) * share + 0.38 * np.log(22.3 * matter) * share**2  # 31
+    q = k * theta**2 / (matter * (alpha + (1 - alpha) / (1 + (0.43 * k * horizon) ** 4)))  # 28, 30
+    log = np.log(2 * np.e + 1.8 * q)
+    smooth = log / (log + (14.2 + 731 / (1 + 62.5 * q)) * q**2)  # 29
+    return (_transfer(k, cosmology) / smooth) ** 2
+
+
 def growth(redshift: np.ndarray, cosmology: "FLRW") -> tuple[np.ndarray, np.ndarray]:
     """The growth factor, 1 today, and the growth rate d ln D / d ln a = Ω_m^0.55."""
     expansion = np.linspace(0, np.log1p(np.max(redshift)), 256)

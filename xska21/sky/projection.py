@@ -35,12 +35,16 @@ class Shell:
 
     def spectrum(self, multipole: np.ndarray, theta: np.ndarray) -> np.ndarray:
         """S, as (multipole, theta)."""
+        k, mu, share = self.waves(multipole, theta)
+        return np.sum(self.power(k, mu, np.array(self.redshift)) * share, axis=1)
+
+    def waves(self, multipole: np.ndarray, theta: np.ndarray) -> tuple[np.ndarray, ...]:
+        """k, μ and the factor on their power in S, which broadcast to (multipole, alias, theta)."""
         phase = np.abs(theta + 2 * np.pi * _ALIASES[:, None])
         share = np.sinc(phase / (2 * np.pi)) ** 2
         share[-1] = (1 - share[:-1].sum(axis=0)).clip(0)
         k = np.hypot(multipole[:, None, None] / self.distance, phase / self.width).clip(1e-6)
-        power = self.power(k, phase / self.width / k, np.array(self.redshift))
-        return np.sum(power * share, axis=1) / (self.distance**2 * self.width)
+        return k, phase / self.width / k, share / (self.distance**2 * self.width)
 
 
 def channel_covariances(

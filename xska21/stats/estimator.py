@@ -13,7 +13,7 @@ from xska21.geometry.bands import monopole_of
 from xska21.geometry.modes import pairs
 from xska21.stats.mixing import Window
 from xska21.stats.plan import Plan
-from xska21.stats.window import Convolution, Decoupling, decouple
+from xska21.stats.window import Convolution, Decoupling, convolution_factors, decouple
 
 
 @dataclass(frozen=True)
@@ -125,6 +125,17 @@ class Estimator:
         observed = np.column_stack([seen.mean(self.decoupling.bands), seen.variance])
         power = seen.mean(self.plan.bins) + self.decoupling.applied(observed)
         return np.where(self.empty, np.nan, power)
+
+    def expected_factors(self) -> RawPower:
+        """`expected` of a 3-D spectrum, as each bin's factors on the two parts of a true one."""
+        plan = self.plan
+        assert self.decoupling is not None
+        bins, bands = (
+            convolution_factors(plan, self.decoupling.window, rows)
+            for rows in (plan.bins, self.decoupling.bands)
+        )
+        found = bins[:-1] + self.decoupling.factors[0] @ bands
+        return RawPower(found[:, :-1], found[:, -1])
 
     def power(self, raw: RawPower) -> np.ndarray:
         """The power in each bin, free of the window; NaN where a bin or a channel is empty."""

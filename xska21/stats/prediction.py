@@ -1,8 +1,8 @@
 """The `predict` verb: a model spectrum as it would be measured."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import astropy.units as u
@@ -20,7 +20,7 @@ from xska21.geometry.line import LineOfSight
 from xska21.instrument.record import response_of
 from xska21.sky.signal import Signal
 from xska21.stats.estimator import Estimator
-from xska21.stats.ideal import Ideal
+from xska21.stats.ideal import Columns, Ideal
 from xska21.stats.pairing import Pairing, crossed_dims
 from xska21.stats.plan import Plan, SpectrumKind
 from xska21.stats.setup import Setup
@@ -68,21 +68,8 @@ def predict(
         ``power``; and, for an HI model, its ``omega_b``: Ω_HI b r at the mean redshift.
     """
     ds = ascending(cube)
-    pairing, partner = Pairing.of(ds, cross)
-    if partner:
-        raise InputError("predict takes cross= as 'split' or a catalogue, not another cube")
-    setup = Setup.of(ds, kind, pairing, **options)
-    plan, line, unit = setup.plan(), LineOfSight.of(ds), unit_of(ds.SKY)
-    population = pairing.galaxies.population if pairing.galaxies else None
-    model = Signal.of(signal, unit, cosmology_of(ds), population)
-    model.require_range(line.redshift)
-    if loss is not None and (not callable(loss) or isinstance(loss, type)):
-        raise InputError(
-            "loss= must be a function of k and mu; fit one, as BrokenLoss.fit(transfer)"
-        )
-    power = model if loss is None else partial(_after_loss, model, loss)
-    averaged = ds.attrs.get("pixels") == "averaged" if pixel_window is None else bool(pixel_window)
-    ideal = Ideal(power, line, response_of(ds), 1 if pairing.galaxies else 2, averaged)
+    setup, pairing, model, ideal = prepared(ds, kind, signal, cross, pixel_window, loss, options)
+    plan, line = setup.plan(), ideal.line
     data = measured(ds)
     solution = solve(_predict, setup, setup.shared(plan, data), pairing, ideal, data)
     sizes = plan.sizes(len(line.redshift))
@@ -93,6 +80,34 @@ def predict(
         result["omega_b"] = ((), beside(np.array(omega_b), ds.SKY.data), {"units": "1"})
     result.attrs |= {} if loss is None else {"signal_loss": "modelled"}
     return result.assign_attrs(contents="model, as it would be measured", nyquist=plan.nyquist)
+
+
+def prepared(
+    ds: xr.Dataset,
+    kind: str,
+    signal: Any,
+    cross: Any,
+    pixel_window: bool | None,
+    loss: Callable[..., Any] | None,
+    options: Mapping[str, Any],
+) -> tuple[Setup, Pairing, Signal, Ideal]:
+    """What a prediction for ascending ``ds`` needs, from the options of `predict`."""
+    pairing, partner = Pairing.of(ds, cross)
+    if partner:
+        raise InputError("predict takes cross= as 'split' or a catalogue, not another cube")
+    setup = Setup.of(ds, kind, pairing, **options)
+    line, unit = LineOfSight.of(ds), unit_of(ds.SKY)
+    population = pairing.galaxies.population if pairing.galaxies else None
+    model = Signal.of(signal, unit, cosmology_of(ds), population)
+    model.require_range(line.redshift)
+    if loss is not None and (not callable(loss) or isinstance(loss, type)):
+        raise InputError(
+            "loss= must be a function of k and mu; fit one, as BrokenLoss.fit(transfer)"
+        )
+    power = model if loss is None else partial(_after_loss, model, loss)
+    averaged = ds.attrs.get("pixels") == "averaged" if pixel_window is None else bool(pixel_window)
+    ideal = Ideal(power, line, response_of(ds), 1 if pairing.galaxies else 2, averaged)
+    return setup, pairing, model, ideal
 
 
 def _after_loss(
@@ -115,13 +130,32 @@ class _Prediction:
 def _predict(
     setup: Setup, plan: Plan | None, pairing: Pairing, ideal: Ideal, ds: xr.Dataset
 ) -> _Prediction:
-    fields = pairing.fields(ds)
+    def expected(estimator: Estimator) -> np.ndarray:
+        return estimator.expected(ideal.power(estimator.plan, estimator.depths()))
+
+    return _Prediction(_over_pairs(setup, plan, pairing, ds, expected))
+
+
+def predict_columns(
+    setup: Setup, pairing: Pairing, ideal: Ideal, ds: xr.Dataset, columns: Columns
+) -> np.ndarray:
+    """(bin, column): `predict` in 3-D for many models at once, from data in memory."""
+
+    def expected(estimator: Estimator) -> np.ndarray:
+        factors = estimator.expected_factors()
+        found = ideal.transposed(estimator.plan, estimator.depths(), factors, columns)
+        return np.where(estimator.empty.T, np.nan, found)
+
+    return _over_pairs(setup, None, pairing, ds, expected)
+
+
+def _over_pairs(
+    setup: Setup,
+    plan: Plan | None,
+    pairing: Pairing,
+    ds: xr.Dataset,
+    function: Callable[[Estimator], np.ndarray],
+) -> np.ndarray:
+    fields, once = pairing.fields(ds), cache(function)
     meter = Spectrometer(setup, plan or setup.plan(), fields, pairing.pairs(len(fields)))
-    found: dict[int, np.ndarray] = {}
-
-    def expected(estimator: Estimator, _: tuple[int, ...]) -> np.ndarray:
-        if id(estimator) not in found:
-            found[id(estimator)] = estimator.expected(ideal.power(meter.plan, estimator.depths()))
-        return found[id(estimator)]
-
-    return _Prediction(meter.mean(expected))
+    return meter.mean(lambda estimator, _: once(estimator))

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Self
 import numpy as np
 import xarray as xr
 
-from xska21.core.backend import dataset_to_host
+from xska21.core.backend import Array, dataset_to_host
 from xska21.core.errors import InputError
 from xska21.core.options import Model, Number, Positive, Real, Size, field_names, require_known
 
@@ -25,12 +25,25 @@ class LossModel(Model):
     #: For each parameter, the limits of a fit and its start; a wavenumber's are in units of the
     #: bins' least.
     _search: ClassVar[dict[str, tuple[float, float, float]]]
-    _wavenumbers: ClassVar[tuple[str, ...]] = ("pivot",)
+    wavenumbers: ClassVar[tuple[str, ...]] = ("pivot",)
     _kinds: ClassVar[tuple[str, ...]] = ("spherical", "cylindrical")
 
     def __call__(self, k: Any, mu: Any = 1.0) -> np.ndarray:
         """The factor on the power."""
+        return self.factor(np, np.asarray(k), np.asarray(mu), **vars(self))
+
+    @staticmethod
+    def factor(xp: Any, k: Array, mu: Array, **given: Array) -> Array:
+        """The same for any parameters, in NumPy or JAX."""
         raise NotImplementedError
+
+    @classmethod
+    def limits(cls, least: float) -> dict[str, tuple[float, float]]:
+        """Of each parameter in a fit to bins that start at the wavenumber ``least``."""
+        units = {name: least if name in cls.wavenumbers else 1 for name in cls._search}
+        return {
+            name: (cls._search[name][0] * u, cls._search[name][1] * u) for name, u in units.items()
+        }
 
     @classmethod
     def fit(cls, transfer: xr.Dataset, **held: Any) -> Self:
@@ -54,7 +67,7 @@ class LossModel(Model):
                 "use more bins, or hold some parameters"
             )
         least = bins.k.mean(axis=1).min()
-        units = np.array([least if name in cls._wavenumbers else 1.0 for name in free])
+        units = np.array([least if name in cls.wavenumbers else 1.0 for name in free])
 
         def model(point: np.ndarray) -> Any:
             return cls(**held, **dict(zip(free, point * units, strict=True)))
@@ -62,7 +75,7 @@ class LossModel(Model):
         if not free:
             return cls(**held)
         low, high, start = np.array([cls._search[name] for name in free]).T
-        scaled = np.array([name in cls._wavenumbers for name in free])
+        scaled = np.array([name in cls.wavenumbers for name in free])
         fits = [
             least_squares(lambda p: bins.misfit(model(p)), start * far**scaled, bounds=(low, high))
             for far in (0.5, 2.0, 6.0)
@@ -79,9 +92,10 @@ class PowerLawLoss(LossModel):
 
     _search: ClassVar = {"slope": (-5, 5, 0.1), "pivot": (1e-3, 1e4, 3)}
 
-    def __call__(self, k: Any, mu: Any = 1.0) -> np.ndarray:
+    @staticmethod
+    def factor(xp: Any, k: Array, mu: Array, **given: Array) -> Array:
         """The factor on the power."""
-        return (np.divide(k, self.pivot) + 0 * np.asarray(mu)) ** self.slope
+        return (k / given["pivot"] + 0 * mu) ** given["slope"]
 
 
 @dataclass(frozen=True)
@@ -100,10 +114,11 @@ class BrokenLoss(LossModel):
         "level": (0.01, 10, 0.9),
     }
 
-    def __call__(self, k: Any, mu: Any = 1.0) -> np.ndarray:
+    @staticmethod
+    def factor(xp: Any, k: Array, mu: Array, **given: Array) -> Array:
         """The factor on the power."""
-        ratio = np.divide(k, self.pivot) + 0 * np.asarray(mu)
-        return self.level * ratio ** np.where(ratio < 1, self.slope, self.high_slope)
+        ratio = k / given["pivot"] + 0 * mu
+        return given["level"] * ratio ** xp.where(ratio < 1, given["slope"], given["high_slope"])
 
 
 @dataclass(frozen=True)
@@ -126,18 +141,19 @@ class AnisotropicLoss(LossModel):
         "perp_slope": (0.2, 10, 2),
         "level": (0.01, 10, 0.95),
     }
-    _wavenumbers: ClassVar = ("k_par", "k_perp")
+    wavenumbers: ClassVar = ("k_par", "k_perp")
     _kinds: ClassVar = ("cylindrical",)
 
-    def __call__(self, k: Any, mu: Any = 1.0) -> np.ndarray:
+    @staticmethod
+    def factor(xp: Any, k: Array, mu: Array, **given: Array) -> Array:
         """The factor on the power."""
-        along, across = np.abs(np.multiply(k, mu)), k * np.sqrt((1 - np.square(mu)).clip(0))
-        factor = self.level + 0 * along
-        for own, cut, slope in (
-            (along, self.k_par, self.par_slope),
-            (across, self.k_perp, self.perp_slope),
-        ):
-            factor = factor * -np.expm1(-((own / cut) ** slope)) if cut else factor
+        along, across = xp.abs(k * mu), k * xp.sqrt(xp.maximum(1 - mu**2, 0))
+        factor = given["level"]
+        for own, way in ((along, "par"), (across, "perp")):
+            cut, slope = given[f"k_{way}"], given[f"{way}_slope"]
+            # Zeros are kept out of the power, whose gradient would be NaN.
+            ratio = xp.where(own > 0, own, 1) / xp.where(cut > 0, cut, 1)
+            factor = factor * xp.where(cut > 0, -xp.expm1(-(ratio**slope)) * (own > 0), 1)
         return factor
 
 

@@ -9,12 +9,13 @@ the measured power, exact for white noise, and indifferent to the choice of bins
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from scipy import sparse
 
 from xska21.geometry.bands import Bands, graded_nodes, splines
-from xska21.geometry.modes import magnitudes
+from xska21.geometry.modes import Lattice, magnitudes
 from xska21.stats.mixing import Coupling, Mixer, PlaneMixer, Window
 from xska21.stats.plan import Plan
 
@@ -100,6 +101,28 @@ class Convolution:
         beyond = np.where(np.isnan(self._beyond)[:, None], own, self._beyond[:, None])
         each = np.arange(len(mixed))
         return mixed[each, :, each] + (white - mixed[..., -1]) * beyond
+
+
+def convolution_factors(plan: Plan, window: Window, rows: Bands) -> np.ndarray:
+    """The transpose of a 3-D `Convolution`, with factors on each mode and last on the variance.
+
+    Its rows give the mean over each of ``rows`` and, last, the variance of the data.
+    """
+    modes = cast("Lattice", plan.modes)
+    lags, size = modes.window_lags(window.power), len(modes.count)
+    values, share = (
+        rows.values.toarray() * rows.inverse_norm[:, None],
+        window.cell[0] / modes.volume,
+    )
+    # The last row is the mode k = 0, for now.
+    own = np.pad(np.vstack([values * modes.count, np.eye(1, size)]), ((0, 0), (0, 1)))
+    parts = [modes.from_lags(modes.lags(row[None]) * lags) for row in values]
+    mixed = np.pad(np.vstack([*parts, modes.from_lags(lags)]), ((0, 0), (0, 1)))
+    outside = 1 - share * modes.count.sum()
+    beyond = np.r_[-share * modes.count, 1] / outside if outside > _LEAST_OUTSIDE else own
+    whole = mixed + (own - mixed).sum(axis=1, keepdims=True) * beyond
+    lost = np.r_[rows.mean(window.mean_share)[0], share * window.mean_share[0] @ modes.count]
+    return np.vstack([whole[:-1], np.eye(1, size + 1, size)]) - np.outer(lost, whole[-1])
 
 
 class _SmoothModel:

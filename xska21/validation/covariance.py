@@ -17,6 +17,7 @@ from xska21.core.options import require_known
 from xska21.core.units import label, whole_number
 from xska21.core.verb import verb
 from xska21.geometry.bands import monopole_of
+from xska21.numerics.wishart import hartlap, inverse, require_enough
 from xska21.stats.errors import sky_patches
 from xska21.stats.filters import recorded_filters
 from xska21.stats.loss import cleaning_choices, corrected, on_bins, require_suitable
@@ -29,7 +30,6 @@ from xska21.stats.spectrometer import Spectrometer
 from xska21.validation.bench import Chain
 from xska21.validation.experiment import Experiment, repeated_dims
 from xska21.validation.mocks import Mocks, mock_maker
-from xska21.validation.wishart import hartlap, inverse, require_enough
 
 
 @verb(*CUBES, whole=repeated_dims)

@@ -16,12 +16,12 @@ from xska21.core.options import by_name, require_known
 from xska21.core.units import label, unit_of, whole_number
 from xska21.core.verb import verb
 from xska21.numerics.random import Key, stream
+from xska21.numerics.wishart import Goodness, require_enough
 from xska21.stats.galaxies import Galaxies, Points
 from xska21.stats.power import spectrum_unit
 from xska21.stats.stacking import Stacker, Stencil
 from xska21.validation.experiment import Experiment, repeated_dims
 from xska21.validation.mocks import Mocks, mock_maker
-from xska21.validation.wishart import Goodness, require_enough
 
 Test = Literal["difference", "shuffled", "random_positions"]
 

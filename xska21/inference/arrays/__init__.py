@@ -1,0 +1,1 @@
+"""Differentiable models of an interferometer."""

@@ -1,0 +1,1 @@
+"""L-BFGS and NUTS, for any likelihood that JAX can differentiate."""
