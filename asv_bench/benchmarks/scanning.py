@@ -11,15 +11,14 @@ from . import threads, unit
 USUAL = {"knee": 0.01, "alpha": 1.0, "beta": 1.0}
 STEEP = {"knee": 0.03, "alpha": 2.0, "beta": 1.0}
 HIGH = {"knee": 0.1, "alpha": 1.4, "beta": 1.0}
-# Each has seeds of its own. Without a diode, the prior has the simulator's rms of the mean gain.
 CASES = {
     "diode": (STEEP, range(100, 114), {"diode": True, "band": 64}),
     "diode, flagged": (USUAL, range(200, 214), {"diode": True, "flagged": 0.2}),
-    "diode, flagged, high knee": (HIGH, range(300, 314), {"diode": True, "flagged": 0.2}),
+    "diode, flagged, high knee": (HIGH, range(300, 328), {"diode": True, "flagged": 0.2}),
     "no diode, flagged": (
         STEEP,
         range(400, 414),
-        {"flagged": 0.2, "band": 252, "gain_error": 0.005},
+        {"flagged": 0.2, "band": 252},
     ),
 }
 SCANS = {

@@ -51,13 +51,13 @@ def covered(draws, truth):
     return (low < truth) & (truth < high)
 
 
-def coverage(flicker, seeds, band=4, gain_error=None, **options):
+def coverage(flicker, seeds, band=4, **options):
     """The share of 68% intervals that hold the truth, and the rms of the maps' z-scores."""
     found = {}
     for seed in seeds:
         scan, sky = simulated(flicker, seed, band=band, **options)
         chain = {"seed": seed, "chains": 1, "draws": 150, "warmup": 10}
-        tree = sampled(scan, reference=sky, gain_error=gain_error, **chain)
+        tree = sampled(scan, reference=sky, **chain)
         spacing = np.diff(xs.simulate.survey(channels=band, **FIELD).frequency[:2]).item()
         truth = flicker | {"white": (2 * spacing * scan.integration_time) ** -0.5}
         gains = covered(tree.posterior.gain, true_gains(scan))
