@@ -80,7 +80,7 @@ def draw_band_powers(ax: Axes, posterior: xr.Dataset) -> None:
 
 
 def _shown(posterior: xr.Dataset) -> tuple[np.ndarray, list[str]]:
-    draws = flattened(posterior)
+    draws = flattened(posterior).dropna("parameter", how="all")
     if draws.sizes["parameter"] > _MOST_PARAMETERS:
         raise InputError(
             f"{draws.sizes['parameter']} parameters are over the limit of {_MOST_PARAMETERS}; "
