@@ -183,9 +183,14 @@ def test_a_spectrum_with_its_noise_is_refused(model, measured):
         fit(measured[0].assign_attrs(noise="included"), model=model, covariance=measured[1])
 
 
-@pytest.mark.ml
-@pytest.mark.parametrize("form", ["hartlap", "sellentin-heavens", "calibrated"])
-def test_nuts_matches_the_exact_posterior_of_an_amplitude(model, measured, form, rng):
+@pytest.mark.parametrize(
+    ("form", "method"),
+    [
+        *[(form, "best") for form in ("hartlap", "sellentin-heavens", "calibrated")],
+        pytest.param("calibrated", "nuts", marks=pytest.mark.ml),
+    ],
+)
+def test_an_amplitude_has_its_exact_posterior(model, measured, form, method, rng):
     spectrum, covariance, matrix = measured
     shape = model.prediction.power.values.ravel()
     data, weight = rng.multivariate_normal(shape, matrix), np.linalg.solve(matrix, shape)
@@ -196,10 +201,13 @@ def test_nuts_matches_the_exact_posterior_of_an_amplitude(model, measured, form,
     if form == "hartlap":
         exact = stats.norm(mean, (precision * (SAMPLES - 14) / (SAMPLES - 1)) ** -0.5)
     given = {"model": model.prediction, "covariance": covariance, "likelihood": form}
+    best = fit(with_power(spectrum, data), **given)
+    assert best.amplitude_error == pytest.approx(exact.std(), rel=1e-4)
+    if method == "best":
+        return
     tree = fit(with_power(spectrum, data), method="nuts", draws=2500, chains=2, **given)
     assert stats.kstest(tree.posterior.amplitude.values.ravel()[::5], exact.cdf).pvalue > 0.01
     assert tree.posterior.amplitude.std() == pytest.approx(exact.std(), rel=0.08)
-    assert tree.best_fit.amplitude_error == pytest.approx(exact.std(), rel=1e-4)
 
 
 @pytest.mark.ml

@@ -127,6 +127,14 @@ def test_a_fit_calibrates_data_in_any_unit_with_a_dead_antenna(problem, tmp_path
 
 
 @pytest.mark.ml
+def test_a_fit_leaves_a_local_minimum_or_says_that_it_has_not():
+    model = forward.joint_problem(39)[0]
+    assert model.fit().chi_squared < 1.1
+    with pytest.warns(xs.ConvergenceWarning, match="for each visibility"):
+        assert not model.fit(start={}).converged
+
+
+@pytest.mark.ml
 def test_least_structure_takes_ripples_out_of_the_window():
     rippled, clean = forward.rippled(side=2, channels=48, ripple=0.03)
     gains = least_structure(rippled)

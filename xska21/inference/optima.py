@@ -68,8 +68,12 @@ class Optimum:
     rivals: tuple[np.ndarray, ...] = ()
 
 
-def labelled_optimum(space: Space, optimum: Optimum) -> xr.Dataset:
-    """Every parameter and its error; the ``status`` and ``correlation`` of the free numbers."""
+def labelled_optimum(space: Space, optimum: Optimum, fault: str | None = None) -> xr.Dataset:
+    """Every parameter and its error; the ``status`` and ``correlation`` of the free numbers.
+
+    A ``fault`` is any further reason to hold that the fit has not converged.
+    """
+    fault = fault or (None if optimum.converged else "start nearer, or narrow the priors")
     x, curvature = optimum.x, optimum.curvature
     widths = np.full(len(x), np.nan) if curvature is None else np.sqrt(curvature.diagonal(-1))
     errors, variables = space.errors(x, widths), dict[str, Any]()
@@ -78,10 +82,10 @@ def labelled_optimum(space: Space, optimum: Optimum) -> xr.Dataset:
         variables[name] = (dims, values, {"units": unit})
         variables[f"{name}_error"] = (dims, errors[name], {"units": unit})
     variables["log_likelihood"] = ((), optimum.log_likelihood, {"units": "1"})
-    variables["converged"] = ((), optimum.converged, {"units": "1"})
+    variables["converged"] = ((), not fault, {"units": "1"})
     ds = xr.Dataset(variables, space.coords)
-    if not optimum.converged:
-        ds.attrs["convergence"] = "the fit has not converged; start nearer, or narrow the priors"
+    if fault:
+        ds.attrs["convergence"] = f"the fit has not converged: {fault}"
         warnings.warn(ds.attrs["convergence"], ConvergenceWarning, stacklevel=caller())
     if curvature is None:
         return ds

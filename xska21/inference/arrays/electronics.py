@@ -97,16 +97,31 @@ def reflection_priors(echoes: Reflections) -> dict[str, Any]:
     return {"reflection_amplitude": Normal(0, echoes.amplitude), "reflection_delay": echoes.delay}
 
 
-def first_guess(
-    data: Observed, parts: list[xr.Dataset], reference: int, delays: tuple[Any, Any] | None
-) -> dict[str, Any]:
-    """From StEFCal, since phases and the ``delays`` of echoes have many local minima."""
-    frequency, ds = data.ds.frequency.values, data.ds
+def solved_gains(data: Observed, parts: list[xr.Dataset], reference: int) -> np.ndarray:
+    """Those of StEFCal, in every channel."""
+    ds = data.ds
     weight = xr.Variable(DIMS, data.weight, {"units": "Jy-2"})
     ds = ds.assign(VISIBILITY=ds.VISIBILITY.assign_attrs(units="Jy"), WEIGHT=weight)
     options = {"smooth": False, "min_snr": 0, "interval": np.ptp(seconds_of(ds)) * 2 + 1e4}
     solved = calibrate(ds, sky=parts, reference=str(data.names[reference]), **options)
-    gains = solved.gain.sel(data.coords).transpose(*GAIN_DIMS).values.astype(complex)
+    return solved.gain.sel(data.coords).transpose(*GAIN_DIMS).values.astype(complex)
+
+
+def corrections(data: Observed, model: np.ndarray) -> np.ndarray:
+    """(antenna, frequency, jones): the factor on each gain that alone fits ``model`` best."""
+    first, second, left, right = data.wiring
+    weighed = data.weight * model.conj()
+    sums = np.stack([np.sum(weighed * each, axis=0) for each in (data.values, model)], axis=-1)
+    totals = np.zeros((len(data.names), len(data.jones), model.shape[2], 2), complex)
+    for antennas, feeds, part in ((first, left, sums), (second, right, sums.conj())):
+        np.add.at(totals, (antennas[:, None], feeds), part.swapaxes(1, 2))
+    return (totals[..., 0] / totals[..., 1].real.clip(1e-300)).swapaxes(1, 2)
+
+
+def guess(
+    gains: np.ndarray, frequency: np.ndarray, delays: tuple[Any, Any] | None
+) -> dict[str, Any]:
+    """Parameters near a table of gains: phases and the ``delays`` of echoes have many minima."""
     count = np.isfinite(gains).sum(axis=0).swapaxes(1, 2)
     gains = np.nansum(gains, axis=0).swapaxes(1, 2) / count.clip(1)
     if not (known := (count > 0) & (gains != 0)).any():

@@ -26,6 +26,7 @@ from xska21.instrument.emitters import is_polarised, parts_of
 from xska21.instrument.feeds import has_leakage, polarizations_of
 
 _LAYOUT = skies.LAYOUT | electronics.LAYOUT
+_STARTS, _WORST_MISFIT = 4, 2.0
 
 
 class _Array(NamedTuple):
@@ -186,20 +187,39 @@ class ForwardModel:
                 ) from None
         return own
 
-    def _fitted(self, start: Any, verb: str, options: Any) -> tuple[Optimum, xr.Dataset]:
-        space, target, guess = self._space, self._target, {}
+    def _optimum(self, start: Any) -> Optimum:
+        space, target, data = self._space, self._target, self._data
         library("jax")
-        if start is None and self.priors.keys() & electronics.LAYOUT.keys():
-            priors, delays = space.axes.priors, None
-            if "reflection_delay" in self.priors:
-                limits = [
-                    named(space.shapes, v)["reflection_delay"] for v in (priors.least, priors.most)
-                ]
-                delays = (limits[0], limits[1]) if np.isfinite(limits).all() else None
-            guess = electronics.first_guess(self._data, self._parts, self._reference, delays)
-        optimum = descend(target, space.point(guess if start is None else self._completed(start)))
-        table, best = self.gains(space.values(optimum.x)), labelled_optimum(space, optimum)
-        misfit = -optimum.log_likelihood / np.count_nonzero(self._data.weight)
+        if start is not None or not self.priors.keys() & electronics.LAYOUT.keys():
+            return descend(target, space.point(self._completed(start)))
+        gains, best = electronics.solved_gains(data, self._parts, self._reference), None
+        for _ in range(_STARTS):
+            guess = electronics.guess(gains, data.ds.frequency.values, self._delays())
+            found = descend(target, space.point(guess))
+            if best is not None and found.log_likelihood < best.log_likelihood + 1:
+                break
+            best, values = found, space.values(found.x)
+            if -best.log_likelihood < (count := np.count_nonzero(data.weight)) + 3 * count**0.5:
+                break
+            # The errors of the first sky may have hidden an echo, which the residual now shows.
+            factors = electronics.corrections(data, self._array.visibilities(np, values))
+            gains = self.gains(values).gain.values * factors
+        assert best is not None
+        return best
+
+    def _delays(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """Where to look for each antenna's echo, if its prior has limits."""
+        space, name = self._space, "reflection_delay"
+        priors = space.axes.priors
+        low, high = (named(space.shapes, v).get(name, np.inf) for v in (priors.least, priors.most))
+        return (low, high) if np.isfinite([low, high]).all() else None
+
+    def _fitted(self, start: Any, verb: str, options: Any) -> tuple[Optimum, xr.Dataset]:
+        space, optimum = self._space, self._optimum(start)
+        misfit, fault = -optimum.log_likelihood / np.count_nonzero(self._data.weight), None
+        if misfit > _WORST_MISFIT:
+            fault = f"χ² is {misfit:.3g} for each visibility; check the model and the noise"
+        table, best = self.gains(space.values(optimum.x)), labelled_optimum(space, optimum, fault)
         best = best.assign(gain=table.gain, chi_squared=((), misfit, {"units": "1"}))
         best = best.assign_attrs(table.attrs)
         return optimum, with_history(best, self._given, f"ForwardModel.{verb}", [], options)
