@@ -1,5 +1,6 @@
 """The cleaning methods on surveys whose truth is known, and beside their peers and floors."""
 
+import os
 from functools import partial
 
 import numpy as np
@@ -9,7 +10,7 @@ from tests.support import challenges, skies
 from xska21.geometry.canvas import canvas_of
 from xska21.geometry.grid import grid_of
 
-from . import ratio, unit
+from . import ratio, time_ratio, unit
 
 SEEDS = range(4)
 BLIND = ["pca", "fastica", "gmca", "ilc", "mpca", "mixgmca", "need-pca", "need-gmca"]
@@ -144,4 +145,6 @@ class Growth:
         clean = partial(
             xs.clean, method=method, **{"signal": np.zeros_like} if method == "gnilc" else {}
         )
-        return ratio(lambda: clean(large), lambda: clean(small), 3)
+        # The kernel's time to supply fresh pages depends on the machine, not on the method.
+        runs = ((partial(clean, cube), 1) for cube in (large, small))
+        return time_ratio(*runs, 2, lambda: os.times().user)
