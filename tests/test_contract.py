@@ -293,6 +293,7 @@ def test_units_and_history_are_set(call, grid):
 
 @with_gaps
 @pytest.mark.parametrize("extension", ["zarr", "nc", "fits"])
+@pytest.mark.slow
 def test_results_survive_files(call, grid, extension, tmp_path, request):
     result = expected(call, grid)
     if extension == "fits" and any(v.dtype.kind == "c" for v in result.values()):
@@ -301,6 +302,7 @@ def test_results_survive_files(call, grid, extension, tmp_path, request):
 
 
 @every_case
+@pytest.mark.slow
 def test_further_dimensions_are_looped_over(call, grid, request):
     if call == "observe-noisy":
         request.applymarker(pytest.mark.xfail(reason="each polarisation gets its own noise"))

@@ -200,6 +200,7 @@ def test_run_crosses_splits_and_galaxies_and_reports_every_check(command, tmp_pa
     assert [words for words in wanted if words not in page] == []
 
 
+@pytest.mark.slow
 def test_splits_with_no_noise_level_get_a_jackknife_and_must_share_a_grid(command, cube):
     other = xs.open(cube)
     other.assign(

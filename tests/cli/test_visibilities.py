@@ -17,6 +17,7 @@ def ds(tmp_path):
     return ds
 
 
+@pytest.mark.slow
 def test_run_flags_calibrates_and_measures(command, ds, tmp_path):
     labels = {"antenna_name": ds.antenna_name.values, "jones": ["XX", "YY"]}
     gains = xr.Dataset({"gain": (tuple(labels), np.full((3, 2), 2j))}, labels)

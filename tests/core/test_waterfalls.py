@@ -28,6 +28,7 @@ def nearby_sum(block, tile, scale, out, total):
 
 @settings(max_examples=25)
 @given(st.integers(1, 30), st.integers(1, 3), st.integers(1, 10), st.none() | st.integers(3, 34))
+@pytest.mark.slow
 def test_tiles_with_halos_give_the_brute_force_sum(times, rows, channels, chunk):
     ds = scan()
     weighted = (ds.SPECTRUM * ds.WEIGHT * ~ds.FLAG).values

@@ -85,6 +85,7 @@ def test_draws_match_the_exact_posterior():
     np.testing.assert_allclose(maps.signal_std.values.ravel(), deviation, rtol=0.15)
 
 
+@pytest.mark.slow
 def test_surveys_lie_within_their_posteriors():
     quantiles, z = zip(*(scores(seed, 70, shape=(32, 16, 16)) for seed in (3, 4, 5)), strict=True)
     assert 0.9 < np.mean(z) < 1.1

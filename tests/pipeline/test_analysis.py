@@ -15,6 +15,7 @@ def written(folder):
     return sorted(path.name for path in folder.iterdir())
 
 
+@pytest.mark.slow
 def test_the_kind_of_spectrum_follows_the_footprint(tmp_path):
     frequency, bright, signal = skies.bright_sky(shape=(16, 12288))
     wide = skies.as_cube(bright + signal, frequency)

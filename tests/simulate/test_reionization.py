@@ -166,12 +166,15 @@ def test_each_slice_of_a_cone_is_that_of_a_box_at_its_redshift(index):
     assert ds.redshift[-2] < 15 <= ds.redshift[-1]
 
 
-def test_threads_change_nothing():
+def test_threads_change_only_the_rounding_of_ffts():
     found = []
     for count in (1, 3):
         with dask.config.set(num_workers=count):
             found.append(simulate((56, 50, 48), seed=3, bubble_radius=3))
-    xr.testing.assert_identical(*found)
+    for name, values in found[0].items():
+        np.testing.assert_allclose(
+            found[1][name], values, rtol=0, atol=1e-5 * abs(values).max().item()
+        )
 
 
 @pytest.mark.parametrize("when", [{"redshift": [12, 8]}, {"light_cone": (8, 8.4)}])

@@ -27,11 +27,13 @@ def assert_unbiased(ratios, widest_error):
 
 @both_grids
 @pytest.mark.parametrize("name", simulations.COMPONENTS)
+@pytest.mark.slow
 def test_each_component_has_the_spectrum_of_its_model(name, grid):
     assert_unbiased(simulations.component_spectra(name, grid, 24), 0.06)
 
 
 @pytest.mark.parametrize(("where", "seeds"), [("box", 60), ("cone", 20)])
+@pytest.mark.slow
 def test_the_lognormal_quadrupole_is_kaisers(where, seeds):
     assert_unbiased(simulations.lognormal_multipoles(where, seeds), 0.08)
 

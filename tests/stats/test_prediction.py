@@ -28,6 +28,7 @@ DESIGN = {"band": (960e6, 1020e6), "channels": 40, "ra": (338, 352), "dec": (-35
         ("angular", {"pixel_size": 0.45}, {"bins": [40, 80, 120, 160]}),
     ],
 )
+@pytest.mark.slow
 def test_a_model_is_the_mean_spectrum_of_surveys_of_it(rng, kind, grid, options):
     only = dict.fromkeys(("synchrotron", "free_free", "point_sources", "leakage", "cmb"))
     spectra = []

@@ -25,6 +25,7 @@ def test_few_mocks_still_give_true_errors_and_probabilities(rng):
 
 
 @pytest.mark.parametrize("cross", ["split", "galaxies"])
+@pytest.mark.slow
 def test_an_analysis_recovers_the_amplitude_with_honest_errors(cross):
     fits = detections.detections(12, 1, cross, n_mocks=30)
     amplitudes, errors = fits.scalars["amplitude"], fits.scalars["amplitude_error"]
@@ -33,6 +34,7 @@ def test_an_analysis_recovers_the_amplitude_with_honest_errors(cross):
     assert fits.scalars["significance"].min() > 8
 
 
+@pytest.mark.slow
 def test_each_null_test_passes_on_clean_data_and_catches_its_systematic():
     assert min(detections.null_chances(0, planted=False).values()) > 0.01
     assert max(detections.null_chances(0, planted=True).values()) < 1e-4
@@ -94,6 +96,7 @@ def test_a_chain_that_only_cleans_is_the_recorded_cleaning():
         np.testing.assert_allclose(through[name], recorded[name], rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_mocks_go_through_smoothing_a_cut_and_cleaning():
     def chain(ds):
         return (

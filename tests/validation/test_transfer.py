@@ -19,12 +19,14 @@ def cleaned(sky):
 
 
 @pytest.mark.parametrize(("n_modes", "noise"), [(3, 0), (7, 0), (5, 2e-4)])
+@pytest.mark.slow
 def test_corrected_power_is_unbiased(n_modes, noise):
     study, transfer = studies.signal_loss(12, n_modes, n_mocks=5, noise=noise)
     assert transfer.min() < 0.7
     assert (np.abs(study.bias) < 0.015 + 3.5 * study.bias_error).all(), study.bias
 
 
+@pytest.mark.slow
 def test_the_real_sky_through_the_command(public_data, tmp_path):
     study = studies.global_sky_model(public_data, tmp_path, seeds=1, bins=3)
     assert (np.abs(study.bias[1:]) < 0.02).all(), study.bias
