@@ -72,12 +72,12 @@ def test_draws_match_the_exact_posterior():
     cube = cube.assign(SKY=cube.SKY.copy(data=sky), FLAG=cube.FLAG | (rng.random(sky.shape) < 0.04))
     options = {"n_modes": 1, "bins": [0, 0.35]}
     logs, chances, mean, deviation = exact_posterior(cube, CubeModel(cube, **options))
-    tree = xs.inference.gibbs(cube, **options, draws=500, chains=1)
+    tree = xs.inference.gibbs(cube, **options, draws=5000, chains=1)
     for band, draws in enumerate(np.log(tree.posterior.power.values[0].T)):
         marginal, ess = chances.sum(1 - band), float(tree.diagnostics.ess[band])
         middle = marginal @ logs[:, band]
         width = np.sqrt(marginal @ (logs[:, band] - middle) ** 2)
-        assert ess > 15
+        assert ess > 40
         assert draws.mean() == pytest.approx(middle, abs=3 * width / np.sqrt(ess))
         assert draws.std() == pytest.approx(width, rel=0.2)
     maps = tree.maps.to_dataset().transpose("y", "x", "frequency")
