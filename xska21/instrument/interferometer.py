@@ -22,7 +22,8 @@ from xska21.instrument.telescope import Dishes, Telescope, beam_option
 #: The built-in arrays.
 ARRAYS = ("ska-low-aa4", "ska-low-aastar", "hexagon")
 
-_JANSKY = 1e-26
+#: In W / m² Hz.
+JANSKY = 1e-26
 # A station's A_eff / T_sys in m²/K, at the zenith on cold sky.
 _SKA_LOW = {50e6: 0.22, 69e6: 0.63, 100e6: 1.28, 150e6: 1.64, 200e6: 1.45, 300e6: 1.18}
 _KAROO = (21.4283, -30.7215, 1051.7)
@@ -67,7 +68,7 @@ class Interferometer(Model):
         if self.sefd is None:
             area = _APERTURE_EFFICIENCY * np.pi * (self._diameter / 2) ** 2
             system = _RECEIVER_TEMPERATURE + CMB_TEMPERATURE + galactic_temperature(frequency)
-            return 2 * Boltzmann * system / area / _JANSKY
+            return 2 * Boltzmann * system / area / JANSKY
         sefd = in_units(self.sefd(frequency) if callable(self.sefd) else self.sefd, "Jy", "sefd")
         if sefd.shape not in ((), frequency.shape) or not (np.isfinite(sefd) & (sefd > 0)).all():
             raise InputError("sefd must give one positive value, in Jy, for each frequency")
@@ -96,7 +97,7 @@ def ska_low_sefd(frequency: np.ndarray) -> np.ndarray:
     """Of one feed of an SKA-Low station in Jy, at the zenith on cold sky."""
     require_band(frequency, (min(_SKA_LOW), max(_SKA_LOW)), "the sensitivity of SKA-Low")
     curve = CubicSpline(np.log([*_SKA_LOW]), np.log([*_SKA_LOW.values()]))
-    return 2 * Boltzmann / np.exp(curve(np.log(frequency))) / _JANSKY
+    return 2 * Boltzmann / np.exp(curve(np.log(frequency))) / JANSKY
 
 
 def hexagon(side: int = 4, spacing: Any = 14.6) -> Layout:

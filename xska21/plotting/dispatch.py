@@ -99,9 +99,8 @@ def plot(
         For a spectrum, another to draw as a line behind it.
     ax
         The axes to draw in: four for moments and Minkowski functionals; three for occupancy and a
-        scan's maps; two
-        for a cube, a box, a scan, visibilities, gains, a stack, scattering coefficients or
-        residuals; and otherwise one.
+        scan's maps; two for a cube, a box, a scan, visibilities, gains, a stack, scattering
+        coefficients or residuals; and otherwise one.
     """
     if isinstance(data, xr.DataTree) and "posterior" in data.children:
         return _plot_posterior(data, view, ax)

@@ -11,7 +11,7 @@ from scipy.constants import Boltzmann
 from xska21.core.errors import InputError
 from xska21.core.visibilities import baseline_vectors
 from xska21.instrument.beam import SPEED_OF_LIGHT
-from xska21.instrument.interferometer import Interferometer
+from xska21.instrument.interferometer import JANSKY, Interferometer
 from xska21.instrument.measurement import noise_variance
 from xska21.simulate.tracks import Observation, projections
 from xska21.simulate.voxels import Voxels
@@ -21,7 +21,6 @@ _SPARSE = 0.01
 _STEPS_PER_CELL, _MOST_STEPS, _MOST_TIMES = 3, 2048, 360
 # At the lowest elevation, a baseline is this much longer than its projection.
 _FORESHORTENING = 6
-_JANSKY = 1e-26
 
 
 @dataclass(frozen=True)
@@ -85,7 +84,7 @@ class UVPlane:
         counted = np.maximum(seconds, self.sparse)
         # Stokes I is the mean of two feeds.
         jansky = np.sqrt(noise_variance(sefd, width, 2 * counted) * seconds / counted)
-        kelvin = _JANSKY * (SPEED_OF_LIGHT / frequency) ** 2 / (2 * Boltzmann)
+        kelvin = JANSKY * (SPEED_OF_LIGHT / frequency) ** 2 / (2 * Boltzmann)
         return seconds / counted, jansky * kelvin / (self.pixel**2 * math.sqrt(np.prod(self.shape)))
 
 
